@@ -1,0 +1,1 @@
+"""Predicting a kernel's time without running it."""

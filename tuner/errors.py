@@ -1,0 +1,21 @@
+"""Failures that a user can act on. Each message is complete without a traceback."""
+
+
+class FusetuneError(Exception):
+    exit_status = 4
+
+
+class InputError(FusetuneError):
+    """A graph, a file or an option is wrong."""
+
+    exit_status = 2
+
+
+class UnavailableError(FusetuneError):
+    """A compiler, device, database or server is missing."""
+
+    exit_status = 3
+
+
+class TuningError(FusetuneError):
+    """No checked kernel could be made."""

@@ -1,0 +1,1 @@
+"""Operators, their index formulas and their float64 meaning."""

@@ -1,0 +1,207 @@
+"""Value formulas: pure expressions over loads.
+
+Every load is in bounds wherever it stands. A guarded load (padding, concatenation) clamps its index and
+selects afterwards, so no expression depends on control flow and any may be moved out of a loop.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from tuner.graph.index import Index, as_index, flatten
+from tuner.graph.node import Node, Replacements, node
+from tuner.graph.primitives import PRIMITIVES
+from tuner.graph.tensor import DType, Scalar, Tensor
+
+
+class Expr(Node):
+    dtype: DType
+
+    def __add__(self, other: Operand) -> Expr:
+        return apply("add", self, other)
+
+    def __radd__(self, other: Scalar) -> Expr:
+        return apply("add", other, self)
+
+    def __sub__(self, other: Operand) -> Expr:
+        return apply("sub", self, other)
+
+    def __rsub__(self, other: Scalar) -> Expr:
+        return apply("sub", other, self)
+
+    def __mul__(self, other: Operand) -> Expr:
+        return apply("mul", self, other)
+
+    def __rmul__(self, other: Scalar) -> Expr:
+        return apply("mul", other, self)
+
+    def __truediv__(self, other: Operand) -> Expr:
+        return apply("div", self, other)
+
+    def __rtruediv__(self, other: Scalar) -> Expr:
+        return apply("div", other, self)
+
+    def __neg__(self) -> Expr:
+        return apply("neg", self)
+
+
+Operand = Expr | Scalar
+
+
+@node
+class Const(Expr):
+    value: Scalar
+    dtype: DType
+
+    def __str__(self) -> str:
+        return str(self.value)
+
+
+@node
+class Load(Expr):
+    tensor: Tensor
+    indices: tuple[Index, ...]
+    dtype: DType
+
+    @cached_property
+    def offset(self) -> Index:
+        return flatten(self.indices, self.tensor.shape)
+
+    def parts(self) -> tuple[Node, ...]:
+        return self.indices
+
+    def rebuild(self, new: Replacements) -> Expr:
+        return Load(self.tensor, tuple([new(index) for index in self.indices]), self.dtype)
+
+    def __str__(self) -> str:
+        return f"{self.tensor.name}[{', '.join(map(str, self.indices))}]"
+
+
+@node
+class Apply(Expr):
+    """A primitive, or `cast`, whose result has type `dtype`."""
+
+    op: str
+    args: tuple[Expr, ...]
+    dtype: DType
+
+    def parts(self) -> tuple[Node, ...]:
+        return self.args
+
+    def rebuild(self, new: Replacements) -> Expr:
+        args = tuple([new(arg) for arg in self.args])
+        return select(*args) if self.op == "select" else Apply(self.op, args, self.dtype)
+
+    def __str__(self) -> str:
+        return f"{self.dtype if self.op == 'cast' else self.op}({', '.join(map(str, self.args))})"
+
+
+@node
+class Within(Expr):
+    """Whether `low <= index <= high`."""
+
+    index: Index
+    low: int
+    high: int
+    dtype = DType.BOOL
+
+    def parts(self) -> tuple[Node, ...]:
+        return (self.index,)
+
+    def rebuild(self, new: Replacements) -> Expr:
+        return within(new(self.index), self.low, self.high)
+
+    def __str__(self) -> str:
+        return f"({self.low} <= {self.index} <= {self.high})"
+
+
+@node
+class Position(Expr):
+    """An index, used as a value."""
+
+    index: Index
+    dtype: DType
+
+    def parts(self) -> tuple[Node, ...]:
+        return (self.index,)
+
+    def rebuild(self, new: Replacements) -> Expr:
+        return Position(new(self.index), self.dtype)
+
+    def __str__(self) -> str:
+        return f"{self.dtype}({self.index})"
+
+
+@node
+class Lookup(Index):
+    """An integer value, used as an index. It is clamped to 0..`high`, so no data can lead out of bounds."""
+
+    value: Expr
+    high: int
+
+    @cached_property
+    def bounds(self) -> tuple[int, int]:
+        return 0, self.high
+
+    def parts(self) -> tuple[Node, ...]:
+        return (self.value,)
+
+    def rebuild(self, new: Replacements) -> Index:
+        return lookup(new(self.value), self.high)
+
+    def __str__(self) -> str:
+        return f"clamp({self.value}, 0, {self.high})"
+
+
+def const(value: Scalar, dtype: DType) -> Const:
+    return Const(dtype.round(value), dtype)
+
+
+def load(tensor: Tensor, indices: Sequence[Index | int]) -> Expr:
+    if tensor.fill is not None:
+        return const(tensor.fill, tensor.dtype)
+    if tensor.elements == 0:  # only a loop of no steps or a false guard gets here
+        return const(0, tensor.dtype)
+    at = (as_index(0 if size == 1 else index) for index, size in zip(indices, tensor.shape, strict=True))
+    return Load(tensor, tuple(at), tensor.dtype)
+
+
+def apply(op: str, *operands: Operand) -> Expr:
+    """A primitive over operands of one type, which Python numbers take on."""
+    dtype, args = _same_type(op, operands)
+    return Apply(op, args, DType.BOOL if PRIMITIVES[op].compares else dtype)
+
+
+def select(condition: Expr, then: Operand, otherwise: Operand) -> Expr:
+    dtype, choices = _same_type("select", (then, otherwise))
+    if isinstance(condition, Const):
+        return choices[not condition.value]
+    return choices[0] if choices[0] is choices[1] else Apply("select", (condition, *choices), dtype)
+
+
+def cast(value: Expr, dtype: DType) -> Expr:
+    """A float becomes an integer by rounding toward zero and saturating, and NaN becomes 0."""
+    return value if value.dtype is dtype else Apply("cast", (value,), dtype)
+
+
+def within(index: Index, low: int, high: int) -> Expr:
+    if index.within(low, high):
+        return const(True, DType.BOOL)
+    if high < low or index.bounds[1] < low or high < index.bounds[0]:
+        return const(False, DType.BOOL)
+    return Within(index, low, high)
+
+
+def lookup(value: Expr, high: int) -> Index:
+    if high <= 0:
+        return as_index(0)
+    return as_index(int(value.value)).clamp(0, high) if isinstance(value, Const) else Lookup(value, high)
+
+
+def _same_type(op: str, operands: Sequence[Operand]) -> tuple[DType, tuple[Expr, ...]]:
+    dtypes = {operand.dtype for operand in operands if isinstance(operand, Expr)}
+    if len(dtypes) != 1:
+        raise TypeError(f"{op} needs operands of one type, not {sorted(dtypes)}")
+    dtype = dtypes.pop()
+    return dtype, tuple(arg if isinstance(arg, Expr) else const(arg, dtype) for arg in operands)

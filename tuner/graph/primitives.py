@@ -1,0 +1,73 @@
+"""The scalar operations that every back end provides. All others are composed from these.
+
+Each is defined for every argument, so a value may be computed early, or in a lane that nobody reads.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from tuner.graph.tensor import Array
+
+
+@dataclass(frozen=True)
+class Primitive:
+    meaning: Callable[..., Any]
+    cost: float = 1
+    """Issue slots for one vector, where an addition takes one."""
+    compares: bool = False
+
+
+def _divide(a: Array, b: Array) -> Any:
+    """Integers round toward zero, and give 0 for a zero divisor."""
+    return a / b if np.result_type(a).kind == "f" else (a - np.fmod(a, b)) // b
+
+
+_LIBRARY_CALL = 250  # libm, once for each lane
+
+PRIMITIVES = {
+    "add": Primitive(np.add),
+    "sub": Primitive(np.subtract),
+    "mul": Primitive(np.multiply),
+    "div": Primitive(_divide, 8),
+    "rem": Primitive(np.fmod, _LIBRARY_CALL),  # takes the dividend's sign; an integer remainder by 0 is 0
+    "fma": Primitive(lambda a, b, c: a * b + c),
+    "neg": Primitive(np.negative),
+    "abs": Primitive(np.abs),
+    "max": Primitive(np.maximum, 2),  # NaN if either is
+    "min": Primitive(np.minimum, 2),
+    "floor": Primitive(np.floor),
+    "ceil": Primitive(np.ceil),
+    "round": Primitive(np.rint),
+    "sqrt": Primitive(np.sqrt, 12),
+    "exp": Primitive(np.exp, 14),
+    "log": Primitive(np.log, 22),
+    "tanh": Primitive(np.tanh, 24),
+    "erf": Primitive(special.erf, 26),
+    "pow": Primitive(np.power, _LIBRARY_CALL),
+    "expm1": Primitive(np.expm1, _LIBRARY_CALL),
+    "log1p": Primitive(np.log1p, _LIBRARY_CALL),
+    "sin": Primitive(np.sin, _LIBRARY_CALL),
+    "cos": Primitive(np.cos, _LIBRARY_CALL),
+    "tan": Primitive(np.tan, _LIBRARY_CALL),
+    "asin": Primitive(np.arcsin, _LIBRARY_CALL),
+    "acos": Primitive(np.arccos, _LIBRARY_CALL),
+    "atan": Primitive(np.arctan, _LIBRARY_CALL),
+    "sinh": Primitive(np.sinh, _LIBRARY_CALL),
+    "cosh": Primitive(np.cosh, _LIBRARY_CALL),
+    "asinh": Primitive(np.arcsinh, _LIBRARY_CALL),
+    "acosh": Primitive(np.arccosh, _LIBRARY_CALL),
+    "atanh": Primitive(np.arctanh, _LIBRARY_CALL),
+    "lt": Primitive(np.less, compares=True),
+    "le": Primitive(np.less_equal, compares=True),
+    "eq": Primitive(np.equal, compares=True),
+    "ne": Primitive(np.not_equal, compares=True),
+    "and": Primitive(np.bitwise_and),
+    "or": Primitive(np.bitwise_or),
+    "xor": Primitive(np.bitwise_xor),
+    "not": Primitive(np.invert),
+    "select": Primitive(np.where),
+}

@@ -1,0 +1,191 @@
+"""Reductions, as expressions: a tuple of accumulators folded over loops."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from tuner.graph.expr import Const, Expr, apply, const
+from tuner.graph.index import Axis, Index, as_index
+from tuner.graph.node import Node, Replacements, node, replace
+from tuner.graph.tensor import DType, Scalar
+
+Monoid = Literal["add", "mul", "max", "min", "and", "or"]
+
+
+@dataclass(frozen=True)
+class Steps:
+    """How a loop is run. Stages leave this at its default; a schedule sets it."""
+
+    lanes: int = 1
+    unroll: int = 1
+    sharing: Literal["serial", "static", "dynamic"] = "serial"
+    """How iterations are dealt to threads."""
+
+    @property
+    def width(self) -> int:
+        return self.lanes * self.unroll
+
+
+@node
+class Loop(Node):
+    """The values of `axis` from `start` up to `stop`: all of them, one tile, or a sparse row."""
+
+    axis: Axis
+    start: Index
+    stop: Index
+    steps: Steps
+
+    @staticmethod
+    def over(axis: Axis) -> Loop:
+        return Loop(axis, as_index(0), as_index(axis.extent), Steps())
+
+    @property
+    def is_whole(self) -> bool:
+        return self.start.within(0, 0) and self.stop.within(self.axis.extent, self.axis.extent)
+
+    def stepping(self, steps: Steps) -> Loop:
+        return Loop(self.axis, self.start, self.stop, steps)
+
+    def parts(self) -> tuple[Node, ...]:
+        return self.axis, self.start, self.stop
+
+    def rebuild(self, new: Replacements) -> Loop:
+        # A pass that replaces the axis by a formula also replaces this loop.
+        axis = renamed if isinstance(renamed := new(self.axis), Axis) else self.axis
+        return Loop(axis, new(self.start), new(self.stop), self.steps)
+
+    def __str__(self) -> str:
+        span = f"<{self.axis.extent}" if self.is_whole else f" in {self.start}..{self.stop}"
+        marks = [f"{name}={value}" for name, value in vars(self.steps).items() if value not in (1, "serial")]
+        return " ".join([f"{self.axis}{span}", *marks])
+
+
+class Nest(Node):
+    """A node that binds axes: its loops, outermost first."""
+
+    loops: tuple[Loop, ...]
+
+    def binds(self) -> tuple[Axis, ...]:
+        return tuple([loop.axis for loop in self.loops])
+
+    @property
+    def body(self) -> tuple[Node, ...]:
+        return self.children[len(self.loops) :]
+
+    def with_loops(self, loops: Sequence[Loop]) -> Nest:
+        raise NotImplementedError
+
+
+@node
+class Parameter(Expr):
+    """An argument of a reducer's formulas: an accumulator so far, or the next thing to take in."""
+
+    role: Literal["accumulator", "next"]
+    number: int
+    dtype: DType
+
+    def __str__(self) -> str:
+        return f"{self.role}{self.number}"
+
+
+@node
+class Reducer(Node):
+    """`update` takes in one tuple of terms; `merge` takes in the accumulators of another part of the range.
+
+    The order of the terms must not matter beyond rounding, and merging `init` must change nothing.
+    """
+
+    name: str
+    init: tuple[Const, ...]
+    update: tuple[Expr, ...]
+    merge: tuple[Expr, ...]
+
+    def parts(self) -> tuple[Node, ...]:
+        return *self.init, *self.update, *self.merge
+
+    def updated(self, accumulators: Sequence[Expr], terms: Sequence[Expr]) -> list[Expr]:
+        return _call(self.update, accumulators, terms)
+
+    def merged(self, accumulators: Sequence[Expr], others: Sequence[Expr]) -> list[Expr]:
+        return _call(self.merge, accumulators, others)
+
+    @property
+    def of_parts(self) -> Reducer:
+        """The reducer whose terms are partial results of this one."""
+        return Reducer(self.name, self.init, self.merge, self.merge)
+
+
+@node
+class Reduce(Nest):
+    loops: tuple[Loop, ...]
+    reducer: Reducer
+    terms: tuple[Expr, ...]
+
+    @property
+    def results(self) -> tuple[Expr, ...]:
+        return tuple(Result(self, number, init.dtype) for number, init in enumerate(self.reducer.init))
+
+    def with_loops(self, loops: Sequence[Loop]) -> Reduce:
+        return Reduce(tuple(loops), self.reducer, self.terms)
+
+    def parts(self) -> tuple[Node, ...]:
+        return *self.loops, *self.terms
+
+    def rebuild(self, new: Replacements) -> Reduce:
+        return Reduce(tuple(map(new, self.loops)), self.reducer, tuple(map(new, self.terms)))
+
+    def __str__(self) -> str:
+        return f"{self.reducer.name}({', '.join(map(str, self.loops))}: {', '.join(map(str, self.terms))})"
+
+
+@node
+class Result(Expr):
+    """The final value of one accumulator."""
+
+    reduce: Reduce
+    number: int
+    dtype: DType
+
+    def parts(self) -> tuple[Node, ...]:
+        return (self.reduce,)
+
+    def rebuild(self, new: Replacements) -> Expr:
+        return Result(new(self.reduce), self.number, self.dtype)
+
+    def __str__(self) -> str:
+        return f"{self.reduce}.{self.number}" if len(self.reduce.reducer.init) > 1 else str(self.reduce)
+
+
+def reducer_of(op: Monoid, dtype: DType) -> Reducer:
+    step = (apply(op, Parameter("accumulator", 0, dtype), Parameter("next", 0, dtype)),)
+    return Reducer(op, (const(_identity(op, dtype), dtype),), step, step)
+
+
+def reduce(op: Monoid, axes: Sequence[Axis], term: Expr) -> Expr:
+    """`term` combined over all values of `axes`."""
+    reducer = reducer_of(op, term.dtype)
+    if any(axis.extent == 0 for axis in axes):
+        return reducer.init[0]
+    term = replace(term, {axis: as_index(0) for axis in axes if axis.extent == 1})
+    loops = tuple(Loop.over(axis) for axis in axes if axis.extent > 1)
+    return Reduce(loops, reducer, (term,)).results[0] if loops else term
+
+
+def _identity(op: Monoid, dtype: DType) -> Scalar:
+    if op in ("add", "or"):
+        return 0
+    if op in ("mul", "and"):
+        return 1
+    if dtype.is_float:
+        return -np.inf if op == "max" else np.inf
+    return int(np.iinfo(dtype.numpy).min if op == "max" else np.iinfo(dtype.numpy).max)
+
+
+def _call(formulas: Sequence[Expr], accumulators: Sequence[Expr], others: Sequence[Expr]) -> list[Expr]:
+    arguments = {Parameter("accumulator", n, value.dtype): value for n, value in enumerate(accumulators)}
+    arguments |= {Parameter("next", n, value.dtype): value for n, value in enumerate(others)}
+    return [replace(formula, arguments) for formula in formulas]

@@ -1,0 +1,1 @@
+"""From a group of stages and a schedule to loops."""

@@ -1,0 +1,1 @@
+"""Compiling, checking and timing candidates, in isolation."""

@@ -1,0 +1,30 @@
+"""The options shared by `tune`, `predict` and `build`, in Python, on the command line and over HTTP."""
+
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from tuner.errors import InputError
+
+PlanName = Literal["best", "unfused", "fused", "tvm", "tvm-reduce"]
+
+
+class Options(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    target: Literal["cpu", "cuda"] = "cpu"
+    threads: int | None = Field(default=None, ge=1, le=1024, description="Default: all allowed cores")
+    device: str | None = Field(default=None, description="A device known to the log")
+    budget: float = Field(default=30, gt=0, le=86400, description="Wall-clock seconds of tuning")
+    retune: bool = Field(default=False, description="Measure again, whatever the log holds")
+    rewrites: bool = Field(default=True, description="Allow candidates that change the algebra")
+    plan: PlanName = Field(default="best", description="The plan to export")
+    bind_constants: bool = Field(default=False, description="Embed the constants in the bundle's source")
+
+    @classmethod
+    def of(cls, **values: object) -> Self:
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            causes = (f"option {problem['loc'][0]}: {problem['msg']}" for problem in error.errors())
+            raise InputError("; ".join(causes)) from None

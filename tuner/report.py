@@ -1,0 +1,88 @@
+"""What the user is told. docs/report.md describes every field."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import BaseModel
+
+from tuner.options import PlanName
+
+Source = Literal["measured", "predicted", "analytic"]
+Verdict = Literal["fuse", "split", "tie", "illegal", "unsupported"]
+How = Literal["view", "inline", "epilogue", "tile", "sibling"]
+
+
+class GraphSummary(BaseModel):
+    name: str
+    hash: str
+
+
+class DeviceSummary(BaseModel):
+    target: str
+    name: str
+    threads: int
+
+
+class PlanSummary(BaseModel):
+    kernels: int
+    ms: float
+    source: Source
+    groups: list[list[str]]
+
+
+class Alternative(BaseModel):
+    how: How
+    ms: float
+    source: Source
+
+
+class Fusion(BaseModel):
+    producer: str
+    consumer: str
+    kinds: tuple[str, str]
+    how: How | None
+    verdict: Verdict
+    speedup: float | None = None
+    interval: tuple[float, float] | None = None
+    source: Source
+    reason: str
+    also: list[tuple[str, str]] = []
+    alternatives: list[Alternative] = []
+
+
+class TrialCounts(BaseModel):
+    measured: int = 0
+    reused: int = 0
+    failed: int = 0
+
+
+class ModelSummary(BaseModel):
+    id: int
+    trained_on: int
+
+
+class Report(BaseModel):
+    format: Literal[1] = 1
+    graph: GraphSummary
+    device: DeviceSummary
+    plans: dict[PlanName, PlanSummary]
+    fusions: list[Fusion]
+    trials: TrialCounts
+    model: ModelSummary | None
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Where a running `tune` stands."""
+
+    activity: str
+    elapsed: float
+    budget: float
+    trials: int
+    best_ms: float | None
+
+
+OnProgress = Callable[[Progress], None]
+"""Called between steps of a search. An exception that it raises ends the search."""

@@ -1,0 +1,1 @@
+"""Spending a budget on trials, and reporting what they showed."""

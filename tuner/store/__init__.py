@@ -1,0 +1,1 @@
+"""The tuning log and the stored models."""

@@ -1,0 +1,1 @@
+"""Device descriptions, as plain data."""
