@@ -1,0 +1,1 @@
+"""Alembic revisions, named versions/NNNN_subject.py. `tuner.store.database.connect` applies them."""

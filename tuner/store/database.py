@@ -1,0 +1,118 @@
+"""The one database that holds the tuning log, the models and the jobs."""
+
+import sqlite3
+import threading
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+
+import sqlalchemy as sa
+from filelock import FileLock
+
+from tuner.errors import UnavailableError
+
+metadata = sa.MetaData(
+    naming_convention={
+        "pk": "pk_%(table_name)s",
+        "fk": "fk_%(table_name)s_%(column_0_N_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+        "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+        "ck": "ck_%(table_name)s_%(constraint_name)s",
+    }
+)
+
+# Found by path: by name, a `migrations` package in the user's own project could come first.
+MIGRATIONS = Path(__file__).parents[2] / "migrations"
+
+_BUSY_TIMEOUT_SECONDS = 30
+_CONNECT_TIMEOUT_SECONDS = 10
+_POSTGRESQL_MIGRATION_LOCK = int.from_bytes(b"fusetune")
+
+_engines: dict[str, sa.Engine] = {}
+_opening = threading.Lock()
+
+
+def connect(url: str) -> sa.Engine:
+    """The engine for a database, which is created or brought up to date on first use."""
+    with _opening:
+        if url not in _engines:
+            _engines[url] = _open(_parse(url))
+        return _engines[url]
+
+
+def _parse(text: str) -> sa.URL:
+    try:
+        url = sa.make_url(text)
+    except (sa.exc.ArgumentError, ValueError):
+        url = None
+    # An unescaped @ in a password would put the rest of it in the host, and so in messages.
+    if url is None or url.get_backend_name() not in ("sqlite", "postgresql") or "@" in (url.host or ""):
+        raise UnavailableError(
+            "the database URL must be sqlite:///PATH or postgresql://USER:PASSWORD@HOST/NAME, percent-encoded"
+        )
+    return url
+
+
+def _open(url: sa.URL) -> sa.Engine:
+    try:
+        return _open_sqlite(url) if url.get_backend_name() == "sqlite" else _open_postgresql(url)
+    except (sa.exc.SQLAlchemyError, OSError, ImportError, UnavailableError) as error:
+        cause = error.orig if isinstance(error, sa.exc.DBAPIError) else error
+        shown = url.database if url.get_backend_name() == "sqlite" else url.set(query={})
+        raise UnavailableError(f"cannot use the database {shown}: {' '.join(str(cause).split())}") from None
+
+
+def _open_sqlite(url: sa.URL) -> sa.Engine:
+    engine = sa.create_engine(url, connect_args={"timeout": _BUSY_TIMEOUT_SECONDS})
+    sa.event.listen(engine, "connect", _configure_sqlite)
+    with _creation_lock(url), engine.connect() as connection:
+        connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+        if not _is_current(connection):
+            # The driver opens no transaction for DDL, and half a migration must never be kept.
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+            _upgrade(connection)
+    return engine
+
+
+def _configure_sqlite(connection: sqlite3.Connection, _record: object) -> None:
+    connection.execute("PRAGMA foreign_keys = ON")
+
+
+def _creation_lock(url: sa.URL) -> AbstractContextManager[object]:
+    """Switching to WAL ignores the busy timeout, so processes that start together take turns."""
+    if not url.database or url.database == ":memory:":
+        return nullcontext()
+    Path(url.database).parent.mkdir(parents=True, exist_ok=True)
+    return FileLock(f"{url.database}.lock")
+
+
+def _open_postgresql(url: sa.URL) -> sa.Engine:
+    engine = sa.create_engine(
+        url, pool_pre_ping=True, connect_args={"connect_timeout": _CONNECT_TIMEOUT_SECONDS}
+    )
+    with engine.connect() as connection:
+        connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_POSTGRESQL_MIGRATION_LOCK)))
+        if not _is_current(connection):
+            _upgrade(connection)
+    return engine
+
+
+def _is_current(connection: sa.Connection) -> bool:
+    """Revisions are named NNNN_subject.py, so this is answered without the cost of importing Alembic."""
+    if not sa.inspect(connection).has_table("alembic_version"):
+        return False
+    known = sorted(path.name[:4] for path in MIGRATIONS.glob("versions/[0-9]*.py"))
+    found: str | None = connection.scalar(sa.text("SELECT version_num FROM alembic_version"))
+    if found is not None and found not in known:
+        raise UnavailableError(
+            f"its schema, {found!r}, is from a newer fusetune or another program; this one knows {known[-1]}"
+        )
+    return found == known[-1]
+
+
+def _upgrade(connection: sa.Connection) -> None:
+    from alembic import command, config
+
+    settings = config.Config(attributes={"connection": connection, "metadata": metadata})
+    settings.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+    command.upgrade(settings, "head")
+    connection.commit()
