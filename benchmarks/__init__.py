@@ -1,0 +1,1 @@
+"""Times fusetune's bundles against other runtimes. docs/performance.md describes the method."""

@@ -1,0 +1,74 @@
+"""Writes a benchmark's ONNX graph, and keeps the values that go with it."""
+
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import helper, numpy_helper
+
+Array = NDArray[Any]
+
+OPSET = 18
+IR_VERSION = 8
+CACHE_LINE = 64
+
+
+def aligned(value: Array) -> Array:
+    """A copy that starts on a cache line, so that no system is luckier with malloc than another."""
+    storage = np.empty(value.nbytes + CACHE_LINE, np.uint8)
+    start = -storage.ctypes.data % CACHE_LINE
+    copy = storage[start : start + value.nbytes].view(value.dtype).reshape(value.shape)
+    copy[...] = value
+    return copy
+
+
+class GraphBuilder:
+    """A node and its result share one name. The last node is the output."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.random = np.random.default_rng(0)
+        self.inputs: dict[str, Array] = {}
+        self.weights: dict[str, Array] = {}
+        self._literals: dict[str, Array] = {}
+        self._nodes: list[onnx.NodeProto] = []
+
+    def normal(self, *shape: int) -> Array:
+        return self.random.standard_normal(shape, dtype=np.float32)
+
+    def input(self, name: str, value: Array) -> str:
+        self.inputs[name] = aligned(value)
+        return name
+
+    def weight(self, name: str, value: Array) -> str:
+        self.weights[name] = value
+        return name
+
+    def node(self, name: str, operator: str, *operands: str | float | list[int], **attributes: Any) -> str:
+        """An operand is a name, a float32 scalar, or a list such as axes or a shape."""
+        names = [self._operand(f"{name}_{position}", operand) for position, operand in enumerate(operands)]
+        self._nodes.append(helper.make_node(operator, names, [name], name=name, **attributes))
+        return name
+
+    def model(self) -> onnx.ModelProto:
+        inputs = [
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
+            for name, value in self.inputs.items()
+        ]
+        output = helper.make_tensor_value_info(self._nodes[-1].name, onnx.TensorProto.FLOAT, None)
+        constants = self.weights | self._literals
+        initializers = [numpy_helper.from_array(value, name) for name, value in constants.items()]
+        graph = helper.make_graph(self._nodes, self.name, inputs, [output], initializers)
+        model = helper.make_model(
+            graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION
+        )
+        return onnx.shape_inference.infer_shapes(model, strict_mode=True)
+
+    def _operand(self, literal_name: str, operand: str | float | list[int]) -> str:
+        if isinstance(operand, str):
+            return operand
+        self._literals[literal_name] = np.array(
+            operand, np.int64 if isinstance(operand, list) else np.float32
+        )
+        return literal_name

@@ -1,0 +1,88 @@
+"""What was measured, what of it counts, and the ratios."""
+
+import statistics
+from typing import Any
+
+from pydantic import BaseModel, computed_field
+
+from benchmarks.accuracy import TOLERANCE
+from benchmarks.machine import Machine
+from benchmarks.systems import OURS
+
+
+class Timing(BaseModel, ser_json_inf_nan="strings"):
+    """One system on one form of a graph."""
+
+    system: str
+    form: str
+    rounds_ms: list[float] = []
+    error: float | None = None
+    missing: str | None = None
+    failure: str | None = None
+
+    @property
+    def problem(self) -> tuple[str, str] | None:
+        """Why this timing does not count: in a word, and in full."""
+        if self.missing:
+            return "missing", self.missing
+        if self.failure or self.error is None or not self.rounds_ms:
+            return "failed", self.failure or "it took no turn"
+        if not self.error <= TOLERANCE:
+            return "wrong", f"relative error {self.error:.1e} is beyond {TOLERANCE:.0e}"
+        return None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def ms(self) -> float | None:
+        return None if self.problem else statistics.median(self.rounds_ms)
+
+
+class Tuning(BaseModel):
+    budget: float
+    seconds: float
+    report: dict[str, Any] | None = None
+    failure: str | None = None
+
+
+class RowResult(BaseModel):
+    name: str
+    sizes: tuple[int, ...]
+    tuning: Tuning | None
+    timings: list[Timing]
+
+    def fastest_ms(self) -> dict[str, float]:
+        """Each system's best form, of those that count."""
+        fastest: dict[str, float] = {}
+        for timing in self.timings:
+            if (ms := timing.ms) is not None:
+                fastest[timing.system] = min(ms, fastest.get(timing.system, ms))
+        return fastest
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def best_peer(self) -> str | None:
+        peers = {system: ms for system, ms in self.fastest_ms().items() if system != OURS}
+        return min(peers, key=peers.__getitem__, default=None)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def ratio(self) -> float | None:
+        """Best peer / ours: above 1, ours is faster."""
+        ms = self.fastest_ms()
+        return ms[self.best_peer] / ms[OURS] if self.best_peer and OURS in ms else None
+
+
+class Results(BaseModel):
+    machine: Machine
+    rounds: int
+    ragged: bool
+    rows: list[RowResult]
+
+    @property
+    def ratios(self) -> list[float]:
+        return [row.ratio for row in self.rows if row.ratio is not None]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def geometric_mean(self) -> float | None:
+        return statistics.geometric_mean(self.ratios) if self.ratios else None

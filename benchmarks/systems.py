@@ -1,0 +1,102 @@
+"""Sets each system up at its best. A runtime is imported only by the process that times it."""
+
+import runpy
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from benchmarks.builder import Array, aligned
+from benchmarks.folder import Folder
+from benchmarks.machine import allowed_cores
+from benchmarks.workload import Workload
+
+OURS = "fusetune"
+
+Run = Callable[[], Sequence[Any]]
+"""One inference. It returns the outputs as anything that `np.asarray` takes."""
+
+
+@dataclass(frozen=True)
+class System:
+    load: Callable[[Workload, Folder, str], Run]
+    package: str
+    runs_torch_forms: bool = False
+
+    def forms(self, workload: Workload) -> list[str]:
+        return list(workload.torch_forms) if self.runs_torch_forms else ["onnx"]
+
+
+def _bundle(workload: Workload, folder: Folder, form: str) -> Run:
+    model = runpy.run_path(str(folder.bundle / "model.py"))["Model"]()
+    return partial(model, *workload.graph.inputs.values())
+
+
+def _onnx_runtime(workload: Workload, folder: Folder, form: str) -> Run:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
+    options.intra_op_num_threads = allowed_cores()
+    session = onnxruntime.InferenceSession(folder.graph, options, providers=["CPUExecutionProvider"])
+    outputs = [aligned(np.zeros(output.shape, np.float32)) for output in session.get_outputs()]
+    binding = session.io_binding()
+    for port, value in zip(session.get_inputs(), workload.graph.inputs.values(), strict=True):
+        binding.bind_cpu_input(port.name, value)
+    for port, value in zip(session.get_outputs(), outputs, strict=True):
+        binding.bind_output(port.name, "cpu", 0, value.dtype, value.shape, value.ctypes.data)
+
+    def run() -> list[Array]:
+        session.run_with_iobinding(binding)
+        return outputs
+
+    return run
+
+
+def _openvino(workload: Workload, folder: Folder, form: str) -> Run:
+    # OpenVINO installs its telemetry as a dependency, and does without when that cannot be imported.
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+    import openvino
+
+    settings = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_NUM_THREADS": allowed_cores(),
+    }
+    request = openvino.Core().compile_model(folder.graph, "CPU", settings).create_infer_request()
+    for position, value in enumerate(workload.graph.inputs.values()):
+        request.set_input_tensor(position, openvino.Tensor(value, shared_memory=True))
+    return lambda: list(request.infer(share_inputs=True, share_outputs=True).values())
+
+
+def _pytorch(workload: Workload, folder: Folder, form: str, *, compiled: bool) -> Run:
+    import torch
+
+    torch.set_num_threads(allowed_cores())
+    torch.set_grad_enabled(False)
+    function = workload.torch_forms[form]
+    inputs = [torch.from_numpy(value) for value in workload.graph.inputs.values()]
+    # Freezing treats parameters as constants, but not plain tensors.
+    weights = [
+        torch.nn.Parameter(torch.tensor(value), requires_grad=False)
+        for value in workload.graph.weights.values()
+    ]
+
+    def forward(*tensors: Any) -> list[Any]:
+        return [function(torch, *tensors, *weights)]
+
+    if not compiled:
+        return partial(forward, *inputs)
+    return partial(torch.compile(forward, mode="max-autotune", fullgraph=True, dynamic=False), *inputs)
+
+
+SYSTEMS = {
+    OURS: System(_bundle, "numpy"),
+    "ONNX Runtime": System(_onnx_runtime, "onnxruntime"),
+    "OpenVINO": System(_openvino, "openvino"),
+    "PyTorch": System(partial(_pytorch, compiled=False), "torch", runs_torch_forms=True),
+    "torch.compile": System(partial(_pytorch, compiled=True), "torch", runs_torch_forms=True),
+}

@@ -1,0 +1,80 @@
+import json
+import math
+
+import numpy as np
+import pytest
+
+from benchmarks.accuracy import relative_error
+from benchmarks.machine import describe_machine
+from benchmarks.markdown import as_markdown
+from benchmarks.results import Results, RowResult, Timing, Tuning
+
+
+def timing(system, *rounds_ms, error=1e-7, form="onnx", **rest):
+    return Timing(system=system, form=form, rounds_ms=rounds_ms, error=error, **rest)
+
+
+def row(*timings):
+    return RowResult(name="bag", sizes=(1,), tuning=Tuning(budget=30, seconds=31.2), timings=timings)
+
+
+def results(*rows):
+    return Results(machine=describe_machine(), rounds=3, ragged=False, rows=rows)
+
+
+def test_error_is_the_relative_l2_of_the_worst_output():
+    answer = [np.array([1.0]), np.array([3.0, 4.0])]
+    assert relative_error([np.array([1.0]), np.array([3.0, 4.5])], answer) == pytest.approx(0.1)
+
+
+@pytest.mark.parametrize(
+    "second_output",
+    [[np.array([1, np.nan])], [np.array([1, np.inf])], [np.ones((1, 2))], []],
+    ids=["nan", "infinity", "broadcastable shape", "absent"],
+)
+def test_malformed_output_is_infinitely_wrong(second_output):
+    assert relative_error([np.ones(2), *second_output], [np.ones(2), np.ones(2)]) == math.inf
+
+
+@pytest.mark.parametrize(("error", "ms"), [(1e-4, 2), (1.01e-4, None), (math.inf, None), (math.nan, None)])
+def test_median_counts_only_within_tolerance(error, ms):
+    assert timing("OpenVINO", 9, 1, 2, error=error).ms == ms
+
+
+def test_ratio_is_against_the_fastest_peer_form_that_counts():
+    result = row(
+        timing("fusetune", 2),
+        timing("ONNX Runtime", 0.1, error=1e-3),
+        timing("OpenVINO", 0.1, failure="crashed in the second round"),
+        timing("PyTorch", 6, form="fused"),
+        timing("PyTorch", 9, form="plain"),
+        timing("torch.compile", 7),
+    )
+    assert (result.best_peer, result.ratio) == ("PyTorch", 3)
+
+
+def test_geometric_mean_says_how_many_rows_it_covers():
+    measured = results(
+        row(timing("fusetune", 1), timing("OpenVINO", 8)),
+        row(timing("fusetune", 2), timing("OpenVINO", 1)),
+        row(timing("fusetune", 1, error=1), timing("OpenVINO", 8)),
+        row(timing("fusetune", 1)),
+    )
+    assert measured.geometric_mean == pytest.approx(2)
+    assert "**2.00x**, over 2 of 4 graphs" in as_markdown(measured)
+
+
+def test_peers_that_do_not_count_are_reported():
+    measured = results(
+        row(
+            timing("fusetune", 2),
+            timing("ONNX Runtime", 1, error=math.inf),
+            timing("OpenVINO", missing="openvino is not installed"),
+            timing("PyTorch", 5),
+            timing("torch.compile", failure="no C++ compiler"),
+        )
+    )
+    text = as_markdown(measured)
+    assert "| bag | 2.000 | wrong | missing | 5.000 | failed | 2.50x | 31.2 |" in text
+    assert "bag, torch.compile (onnx): no C++ compiler" in text
+    assert json.loads(measured.model_dump_json())["rows"][0]["timings"][1]["error"] == "Infinity"
