@@ -1,0 +1,189 @@
+/* Transcendental functions for generated kernels. Define FT_LANES as 4, 8 or 16 first.
+ *
+ * exp, log, tanh and erf are vector code. Their polynomials are minimax fits, with the coefficients rounded to
+ * float one at a time and the rest fitted again. The other functions call libm for each lane.
+ */
+#ifndef FT_MATH_H
+#define FT_MATH_H
+
+#include "ft_vector.h"
+
+#define FT_INFINITY __builtin_inff()
+#define FT_LN2 0x1.62e43p-1f
+#define FT_LOG2E 0x1.715476p+0f
+
+/* ln 2 in two parts, the first short enough that its product with an exponent is exact. */
+#define FT_LN2_HIGH 0x1.62e4p-1f
+#define FT_LN2_LOW 0x1.7f7d1cp-20f
+
+/* Adding this rounds a small float to an integer, and leaves that integer in the low bits of the sum. */
+#define FT_ROUNDER 0x1.8p23f
+#define FT_EXPONENT_BIAS 127
+#define FT_FRACTION_BITS 23
+
+/* x * factor + term */
+FT_INLINE vf32 ft_affine(vf32 x, f32 factor, vf32 term) { return ft_fma_vf32(x, ft_splat_vf32(factor), term); }
+
+/* One step of Horner's rule. */
+FT_INLINE vf32 ft_horner(vf32 p, vf32 x, f32 coefficient) { return ft_fma_vf32(p, x, ft_splat_vf32(coefficient)); }
+
+/* The float whose biased exponent is in the low bits of `bits`. */
+FT_INLINE vf32 ft_power_of_two(vu32 bits) { return (vf32)(bits << FT_FRACTION_BITS); }
+
+/* exp(x) = 2^n exp(r), where r = x - n ln 2 is at most ln(2) / 2 in size. */
+FT_INLINE vf32 ft_exp_vf32(vf32 x) {
+    const f32 rounder = FT_ROUNDER + 2 * FT_EXPONENT_BIAS;
+    x = ft_at_most(x, ft_splat_vf32(89));
+#if !FT_AVX512
+    x = ft_at_least(x, ft_splat_vf32(-176)); /* n = -254 scales by an exact 0, with no slow underflow */
+#endif
+    vf32 rounded = ft_affine(x, FT_LOG2E, ft_splat_vf32(rounder));
+    vf32 n = rounded - rounder;
+    vf32 r = ft_affine(n, -FT_LN2_LOW, ft_affine(n, -FT_LN2_HIGH, x));
+
+    vf32 p = ft_splat_vf32(0.008262364f);
+    p = ft_horner(p, r, 0.041898504f);
+    p = ft_horner(p, r, 0.16668177f);
+    p = ft_horner(p, r, 0.49999145f);
+    p = ft_horner(p, r, 0.99999946f);
+    p = ft_horner(p, r, 1);
+
+#if FT_AVX512
+    /* Lanes that round to 0 are masked off, so they take no slow underflow. */
+    enum { NOT_LESS = 5 };
+    uint16_t live = __builtin_ia32_cmpps512_mask(x, ft_splat_vf32(-104), NOT_LESS, FT_ALL_LANES, FT_CURRENT_ROUNDING);
+    return __builtin_ia32_scalefps512_mask(p, n, (vf32){0}, live, FT_CURRENT_ROUNDING);
+#else
+    /* 2^n may be no float, but both of its halves are. */
+    vu32 half = (vu32)rounded >> 1;
+    return p * ft_power_of_two(half) * ft_power_of_two((vu32)rounded - half);
+#endif
+}
+
+/* x = 2^exponent * mantissa, with the mantissa in [0.75, 1.5). For 0, infinity, NaN and a negative x,
+ * exponent + log(mantissa) is already log(x). */
+typedef struct {
+    vf32 mantissa, exponent;
+} ft_factors;
+
+FT_INLINE ft_factors ft_factor(vf32 x) {
+#if FT_AVX512
+    vf32 mantissa = FT_INSTRUCTION("vgetmantps $15,", x);
+    return (ft_factors){mantissa, FT_INSTRUCTION("vgetexpps", x) - FT_INSTRUCTION("vgetexpps", mantissa)};
+#else
+    /* The bits of a subnormal, read as an integer, are 2^149 times its value. */
+    vb32 subnormal = x < 0x1p-126f;
+    vu32 bits = (vu32)ft_select_vf32(subnormal, ft_cast_vi32_vf32((vi32)x), x);
+    vi32 shift = (vi32)(bits - (vu32)ft_splat_vf32(0.75f)) >> FT_FRACTION_BITS;
+    vf32 exponent = ft_cast_vi32_vf32(shift - (subnormal & 149));
+    exponent = ft_select_vf32(x < FT_INFINITY, exponent, x);
+    exponent = ft_select_vf32(x == 0, ft_splat_vf32(-FT_INFINITY), exponent);
+    return (ft_factors){(vf32)(bits - ((vu32)shift << FT_FRACTION_BITS)), (vf32)((vi32)exponent | (x < 0))};
+#endif
+}
+
+FT_INLINE vf32 ft_log_vf32(vf32 x) {
+    ft_factors factors = ft_factor(x);
+    vf32 f = factors.mantissa - 1;
+
+    vf32 p = ft_splat_vf32(0.054149944f);
+    p = ft_horner(p, f, -0.12067198f);
+    p = ft_horner(p, f, 0.14982274f);
+    p = ft_horner(p, f, -0.16822311f);
+    p = ft_horner(p, f, 0.19977207f);
+    p = ft_horner(p, f, -0.24993491f);
+    p = ft_horner(p, f, 0.33333546f);
+    p = ft_horner(p, f, -0.5000006f);
+    p = ft_horner(p, f, 1);
+    return ft_fma_vf32(p, f, factors.exponent * FT_LN2);
+}
+
+/* tanh(a + r) = (tanh a + tanh r) / (1 + tanh a tanh r). With a = n ln(2) / 2, tanh a is (2^n - 1) / (2^n + 1),
+ * and r is so small that three terms give tanh r. */
+FT_INLINE vf32 ft_tanh_vf32(vf32 x) {
+    const f32 rounder = FT_ROUNDER + FT_EXPONENT_BIAS;
+    x = ft_at_least(ft_at_most(x, ft_splat_vf32(10)), ft_splat_vf32(-10));
+    vf32 rounded = ft_affine(x, 2 * FT_LOG2E, ft_splat_vf32(rounder));
+    vf32 r = ft_affine(rounded - rounder, -FT_LN2 / 2, x);
+
+    vf32 square = r * r;
+    vf32 t = r * ft_horner(ft_horner(ft_splat_vf32(0.13110726f), square, -0.33331275f), square, 1);
+
+    vf32 power = ft_power_of_two((vu32)rounded);
+    vf32 below = -(1 - power), above = 1 + power; /* -(1 - 1) is -0, which keeps the sign of tanh(-0) */
+    return ft_fma_vf32(above, t, below) / ft_fma_vf32(below, t, above);
+}
+
+/* erf(a) = 1 - 2^(a q(a)) for a >= 0. With a q(a) = n + r, that is (1 - 2^n) - 2^n (2^r - 1), in which nothing
+ * cancels near 0. */
+FT_INLINE vf32 ft_erf_vf32(vf32 x) {
+    const f32 rounder = FT_ROUNDER + FT_EXPONENT_BIAS;
+    vf32 a = ft_at_most(ft_abs_vf32(x), ft_splat_vf32(4));
+
+    vf32 q = ft_splat_vf32(-5.9755264e-05f);
+    q = ft_horner(q, a, 0.0005573468f);
+    q = ft_horner(q, a, -0.0018281081f);
+    q = ft_horner(q, a, -0.00026522105f);
+    q = ft_horner(q, a, 0.027852282f);
+    q = ft_horner(q, a, -0.14832158f);
+    q = ft_horner(q, a, -0.9184447f);
+    q = ft_horner(q, a, -1.627907f);
+    vf32 rounded = ft_horner(q, a, rounder);
+    vf32 r = ft_fma_vf32(q, a, rounder - rounded);
+
+    vf32 p = ft_splat_vf32(0.00015382083f);
+    p = ft_horner(p, r, 0.0013387384f);
+    p = ft_horner(p, r, 0.009618311f);
+    p = ft_horner(p, r, 0.055503674f);
+    p = ft_horner(p, r, 0.24022649f);
+    p = ft_horner(p, r, 0.6931472f);
+
+    vf32 power = ft_power_of_two((vu32)rounded);
+    vf32 size = ft_fma_vf32(-(power * r), p, 1 - power);
+    return (vf32)((vi32)size | ((vi32)x & INT32_MIN));
+}
+
+/* A scalar goes through the vector code, so a value that is computed both ways rounds alike. */
+FT_INLINE f32 ft_exp_f32(f32 x) { return ft_exp_vf32(ft_splat_vf32(x))[0]; }
+FT_INLINE f32 ft_log_f32(f32 x) { return ft_log_vf32(ft_splat_vf32(x))[0]; }
+FT_INLINE f32 ft_tanh_f32(f32 x) { return ft_tanh_vf32(ft_splat_vf32(x))[0]; }
+FT_INLINE f32 ft_erf_f32(f32 x) { return ft_erf_vf32(ft_splat_vf32(x))[0]; }
+
+/* libm, declared under other names: the compiler evaluates a function that it knows by its own means when an
+ * argument is constant, and could round it differently from the same call elsewhere. */
+#define FT_QUOTE(text) #text
+#define FT_SYMBOL(prefix, name) __asm__(FT_QUOTE(prefix) #name)
+#define FT_LIBM(op, name, parameters) \
+    f32 ft_##op##_f32 parameters FT_SYMBOL(__USER_LABEL_PREFIX__, name) __attribute__((const, nothrow));
+
+#define FT_LIBM_UNARY(op)                                                          \
+    FT_LIBM(op, op##f, (f32))                                                      \
+    static __attribute__((const, noinline, unused)) vf32 ft_##op##_vf32(vf32 x) {  \
+        for (int lane = 0; lane < FT_LANES; lane++) x[lane] = ft_##op##_f32(x[lane]); \
+        return x;                                                                  \
+    }
+
+#define FT_LIBM_BINARY(op, name)                                                           \
+    FT_LIBM(op, name, (f32, f32))                                                          \
+    static __attribute__((const, noinline, unused)) vf32 ft_##op##_vf32(vf32 x, vf32 y) {  \
+        for (int lane = 0; lane < FT_LANES; lane++) x[lane] = ft_##op##_f32(x[lane], y[lane]); \
+        return x;                                                                          \
+    }
+
+FT_LIBM_BINARY(pow, powf)
+FT_LIBM_BINARY(rem, fmodf)
+FT_LIBM_UNARY(expm1)
+FT_LIBM_UNARY(log1p)
+FT_LIBM_UNARY(sin)
+FT_LIBM_UNARY(cos)
+FT_LIBM_UNARY(tan)
+FT_LIBM_UNARY(asin)
+FT_LIBM_UNARY(acos)
+FT_LIBM_UNARY(atan)
+FT_LIBM_UNARY(sinh)
+FT_LIBM_UNARY(cosh)
+FT_LIBM_UNARY(asinh)
+FT_LIBM_UNARY(acosh)
+FT_LIBM_UNARY(atanh)
+
+#endif

@@ -1,0 +1,196 @@
+/* Arithmetic, casts and memory access for generated kernels. Define FT_LANES as 4, 8 or 16 first.
+ *
+ * An operation is named ft_<op>_<operand type>. Each is defined for every argument, given -fwrapv, and a
+ * scalar form gives the same bits as one lane of its vector form (a NaN may be any NaN).
+ */
+#ifndef FT_VECTOR_H
+#define FT_VECTOR_H
+
+#include "ft_isa.h"
+
+/* Lanes */
+
+FT_INLINE vf32 ft_splat_vf32(f32 x) { return (vf32){FT_EACH_LANE(x)}; }
+FT_INLINE vi32 ft_splat_vi32(i32 x) { return (vi32){0} + x; }
+FT_INLINE vb32 ft_splat_vb32(b32 x) { return (vb32){0} + x; }
+FT_INLINE vi64 ft_join(ft_half low, ft_half high) { return (ft_halves){.half = {low, high}}.whole; }
+FT_INLINE ft_half ft_low(vi64 v) { return (ft_halves){v}.half[0]; }
+FT_INLINE ft_half ft_high(vi64 v) { return (ft_halves){v}.half[1]; }
+FT_INLINE vi64 ft_splat_vi64(i64 x) { return ft_join((ft_half){0} + x, (ft_half){0} + x); }
+
+FT_INLINE vi32 ft_iota_vi32(void) { return (vi32){FT_EACH_LANE(lane)}; }
+FT_INLINE vi64 ft_iota_vi64(void) { return (vi64){FT_EACH_LANE(lane)}; }
+
+FT_INLINE f32 ft_first_vf32(vf32 v) { return v[0]; }
+FT_INLINE i32 ft_first_vi32(vi32 v) { return v[0]; }
+FT_INLINE i64 ft_first_vi64(vi64 v) { return v[0]; }
+FT_INLINE b32 ft_first_vb32(vb32 v) { return v[0]; }
+
+/* Lane i takes lane i ^ distance. */
+FT_INLINE vi32 ft_swap_vi32(vi32 v, int distance) { return ft_shuffle(v, v, ft_iota_vi32() ^ distance); }
+FT_INLINE vb32 ft_swap_vb32(vb32 v, int distance) { return ft_swap_vi32(v, distance); }
+FT_INLINE vf32 ft_swap_vf32(vf32 v, int distance) { return (vf32)ft_swap_vi32((vi32)v, distance); }
+FT_INLINE vi64 ft_swap_vi64(vi64 v, int distance) {
+    if (distance == FT_LANES / 2) return ft_join(ft_high(v), ft_low(v));
+    return ft_join((ft_half)ft_swap_vi32((vi32)ft_low(v), 2 * distance),
+                   (ft_half)ft_swap_vi32((vi32)ft_high(v), 2 * distance));
+}
+
+/* Comparison and selection */
+
+#define FT_COMPARISON(op, is)                                                 \
+    FT_INLINE b32 ft_##op##_f32(f32 a, f32 b) { return -(a is b); }           \
+    FT_INLINE b32 ft_##op##_i32(i32 a, i32 b) { return -(a is b); }           \
+    FT_INLINE b32 ft_##op##_i64(i64 a, i64 b) { return -(a is b); }           \
+    FT_INLINE b32 ft_##op##_b32(b32 a, b32 b) { return -(-a is -b); }         \
+    FT_INLINE vb32 ft_##op##_vf32(vf32 a, vf32 b) { return a is b; }          \
+    FT_INLINE vb32 ft_##op##_vi32(vi32 a, vi32 b) { return a is b; }          \
+    FT_INLINE vb32 ft_##op##_vb32(vb32 a, vb32 b) { return b is a; }          \
+    FT_INLINE vb32 ft_##op##_vi64(vi64 a, vi64 b) {                           \
+        ft_half low = (ft_half)(ft_low(a) is ft_low(b));                      \
+        ft_half high = (ft_half)(ft_high(a) is ft_high(b));                   \
+        return ft_shuffle((vi32)low, (vi32)high, 2 * ft_iota_vi32());         \
+    }
+
+FT_COMPARISON(lt, <)
+FT_COMPARISON(le, <=)
+FT_COMPARISON(eq, ==)
+FT_COMPARISON(ne, !=)
+
+/* Both compilers turn this into a blend, under a mask register where there is one. */
+#define FT_BLEND(mask, a, b) (((mask) & (a)) | (~(mask) & (b)))
+
+FT_INLINE f32 ft_select_f32(b32 cond, f32 a, f32 b) { return cond ? a : b; }
+FT_INLINE i32 ft_select_i32(b32 cond, i32 a, i32 b) { return cond ? a : b; }
+FT_INLINE i64 ft_select_i64(b32 cond, i64 a, i64 b) { return cond ? a : b; }
+FT_INLINE b32 ft_select_b32(b32 cond, b32 a, b32 b) { return cond ? a : b; }
+FT_INLINE vf32 ft_select_vf32(vb32 cond, vf32 a, vf32 b) { return (vf32)FT_BLEND(cond, (vi32)a, (vi32)b); }
+FT_INLINE vi32 ft_select_vi32(vb32 cond, vi32 a, vi32 b) { return FT_BLEND(cond, a, b); }
+FT_INLINE vb32 ft_select_vb32(vb32 cond, vb32 a, vb32 b) { return FT_BLEND(cond, a, b); }
+FT_INLINE vi64 ft_select_vi64(vb32 cond, vi64 a, vi64 b) {
+    vi64 wide = __builtin_convertvector(cond, vi64);
+    return FT_BLEND(wide, a, b);
+}
+
+/* Logic and arithmetic. C's operators serve for +, -, *, negation and float division. */
+
+#define FT_BITWISE(T)                                   \
+    FT_INLINE T ft_and_##T(T a, T b) { return a & b; } \
+    FT_INLINE T ft_or_##T(T a, T b) { return a | b; }  \
+    FT_INLINE T ft_xor_##T(T a, T b) { return a ^ b; } \
+    FT_INLINE T ft_not_##T(T a) { return ~a; }
+
+FT_BITWISE(b32)
+FT_BITWISE(vb32)
+
+/* Division rounds toward zero. The two divisors that can trap, 0 and -1, are replaced by 1, which leaves the
+ * remainder right and the quotient off by a factor of that divisor. All of this folds for a constant. */
+#define FT_INTEGER(T, B)                                                                      \
+    FT_BITWISE(T)                                                                             \
+    FT_INLINE T ft_max_##T(T a, T b) { return ft_select_##T(ft_lt_##T(a, b), b, a); }         \
+    FT_INLINE T ft_min_##T(T a, T b) { return ft_select_##T(ft_lt_##T(b, a), b, a); }         \
+    FT_INLINE T ft_abs_##T(T a) { return ft_max_##T(a, -a); }                                 \
+    FT_INLINE B ft_traps_##T(T b) { return ft_eq_##T((b + 1) & ~1, (T){0}); }                 \
+    FT_INLINE T ft_divisor_##T(T b) { return ft_select_##T(ft_traps_##T(b), (T){0} + 1, b); } \
+    FT_INLINE T ft_rem_##T(T a, T b) { return a % ft_divisor_##T(b); }                        \
+    FT_INLINE T ft_div_##T(T a, T b) { return ft_select_##T(ft_traps_##T(b), a * b, a / ft_divisor_##T(b)); }
+
+FT_INTEGER(i32, b32)
+FT_INTEGER(i64, b32)
+FT_INTEGER(vi32, vb32)
+FT_INTEGER(vi64, vb32)
+
+FT_INLINE f32 ft_abs_f32(f32 x) { return __builtin_fabsf(x); }
+FT_INLINE vf32 ft_abs_vf32(vf32 x) { return (vf32)((vi32)x & INT32_MAX); }
+
+FT_INLINE i64 ft_clamp(i64 x, i64 low, i64 high) { return ft_min_i64(ft_max_i64(x, low), high); }
+
+/* Casts */
+
+#define FT_CAST(From, To)                                      \
+    FT_INLINE To ft_cast_##From##_##To(From x) { return (To)x; } \
+    FT_INLINE v##To ft_cast_v##From##_v##To(v##From x) { return __builtin_convertvector(x, v##To); }
+
+FT_CAST(i32, f32)
+FT_CAST(i64, f32)
+FT_CAST(i32, i64)
+FT_CAST(i64, i32)
+
+/* Rounds toward zero and saturates; NaN gives 0. C converts only what is in range, from -limit to below it. */
+#define FT_SATURATING_CAST(To, limit, largest)                                                        \
+    FT_INLINE To ft_cast_f32_##To(f32 x) {                                                            \
+        return x < limit ? (To)(x < -limit ? -limit : x) : x >= limit ? largest : 0;                  \
+    }                                                                                                 \
+    FT_INLINE v##To ft_cast_vf32_v##To(vf32 x) {                                                      \
+        vf32 in_range = ft_select_vf32(x < limit, ft_at_least(x, ft_splat_vf32(-limit)), (vf32){0});  \
+        return ft_select_v##To(x >= limit, ft_splat_v##To(largest), __builtin_convertvector(in_range, v##To)); \
+    }
+
+FT_SATURATING_CAST(i32, 0x1p31f, INT32_MAX)
+FT_SATURATING_CAST(i64, 0x1p63f, INT64_MAX)
+
+#define FT_BOOL_CASTS(T, B, one)                                          \
+    FT_INLINE B ft_cast_##T##_##B(T x) { return ft_ne_##T(x, (T){0}); } \
+    FT_INLINE T ft_cast_##B##_##T(B x) { return ft_select_##T(x, one, (T){0}); }
+
+FT_BOOL_CASTS(f32, b32, 1)
+FT_BOOL_CASTS(i32, b32, 1)
+FT_BOOL_CASTS(i64, b32, 1)
+FT_BOOL_CASTS(vf32, vb32, ft_splat_vf32(1))
+FT_BOOL_CASTS(vi32, vb32, ft_splat_vi32(1))
+FT_BOOL_CASTS(vi64, vb32, ft_splat_vi64(1))
+
+/* Memory. `n`, a constant from 1 to FT_LANES, counts the active leading lanes. The others load as 0, and
+ * their memory is never touched. A pointer needs only its element's alignment. */
+
+FT_INLINE void ft_prefetch(const void *p) { __builtin_prefetch(p); }
+
+FT_INLINE b32 ft_load_b32(const uint8_t *p) { return -(*p != 0); }
+FT_INLINE void ft_store_b32(uint8_t *p, b32 v) { *p = v & 1; }
+
+FT_INLINE vf32 ft_load_vf32(const f32 *p, int n) { return (vf32)ft_load_words(p, n); }
+FT_INLINE vi32 ft_load_vi32(const i32 *p, int n) { return ft_load_words(p, n); }
+FT_INLINE vb32 ft_load_vb32(const uint8_t *p, int n) { return ft_load_bytes(p, n) > 0; }
+FT_INLINE vi64 ft_load_vi64(const i64 *p, int n) {
+    ft_half low = (ft_half)ft_load_words(p, 2 * n);
+    if (2 * n <= FT_LANES) return ft_join(low, (ft_half){0});
+    return ft_join(low, (ft_half)ft_load_words(p + FT_LANES / 2, 2 * n - FT_LANES));
+}
+
+FT_INLINE void ft_store_vf32(f32 *p, vf32 v, int n) { ft_store_words(p, (vi32)v, n); }
+FT_INLINE void ft_store_vi32(i32 *p, vi32 v, int n) { ft_store_words(p, v, n); }
+FT_INLINE void ft_store_vb32(uint8_t *p, vb32 v, int n) { ft_store_bytes(p, v & 1, n); }
+FT_INLINE void ft_store_vi64(i64 *p, vi64 v, int n) {
+    ft_store_words(p, (vi32)ft_low(v), 2 * n);
+    if (2 * n > FT_LANES) ft_store_words(p + FT_LANES / 2, (vi32)ft_high(v), 2 * n - FT_LANES);
+}
+
+/* The first n lanes in reverse order; the rest stay. */
+FT_INLINE vi32 ft_reverse(vi32 v, int n) {
+    vi32 lanes = ft_iota_vi32();
+    return ft_shuffle(v, v, ft_select_vi32(lanes < n, n - 1 - lanes, lanes));
+}
+
+/* Element `at` of p in each lane, one at a time. */
+#define FT_READ_vf32(at) (vf32){FT_EACH_LANE(lane < n ? p[at] : 0)}
+#define FT_READ_vi32(at) (vi32){FT_EACH_LANE(lane < n ? p[at] : 0)}
+#define FT_READ_vi64(at) (vi64){FT_EACH_LANE(lane < n ? p[at] : 0)}
+#define FT_READ_vb32(at) (FT_READ_vi32(at) > 0)
+#define FT_WRITE(at, values) FT_EACH_LANE(if (lane < n) p[at] = values[lane])
+
+#define FT_INDEXED(V, E, I, stored)                                                                \
+    FT_INLINE V ft_gather_##V##_##I(const E *p, I offsets, int n) { return FT_READ_##V(offsets[lane]); } \
+    FT_INLINE void ft_scatter_##V##_##I(E *p, I offsets, V v, int n) { FT_WRITE(offsets[lane], (stored)); }
+
+#define FT_STRIDED(V, E, stored)                                                                   \
+    FT_INDEXED(V, E, vi32, stored)                                                                 \
+    FT_INDEXED(V, E, vi64, stored)                                                                 \
+    FT_INLINE V ft_load_strided_##V(const E *p, i64 stride, int n) { return FT_READ_##V(lane * stride); } \
+    FT_INLINE void ft_store_strided_##V(E *p, i64 stride, V v, int n) { FT_WRITE(lane * stride, (stored)); }
+
+FT_STRIDED(vf32, f32, v)
+FT_STRIDED(vi32, i32, v)
+FT_STRIDED(vi64, i64, v)
+FT_STRIDED(vb32, uint8_t, v & 1)
+
+#endif
