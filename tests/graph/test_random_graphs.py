@@ -1,0 +1,52 @@
+import random
+
+import numpy as np
+import pytest
+
+from tests.graph.checks import assert_same, run_meanings, run_stages
+from tests.random_graphs import MAX_ELEMENTS, random_feeds, random_graph
+from tuner.graph.operators import OPERATORS
+from tuner.graph.reference import evaluate
+
+
+@pytest.fixture(scope="module")
+def graphs():
+    return [random_graph(random.Random(seed), 2 + seed % 14) for seed in range(400)]
+
+
+def test_stages_compute_what_operations_mean(graphs):
+    for seed, graph in enumerate(graphs):
+        feeds = random_feeds(graph, seed)
+        assert_same(run_stages(graph, feeds), run_meanings(graph, feeds), atol=1e-5, label=f"seed {seed}")
+
+
+def test_graphs_are_finite_and_well_conditioned_in_float32(graphs):
+    for seed, graph in enumerate(graphs):
+        feeds = random_feeds(graph, seed)
+        want = run_meanings(graph, feeds)
+        assert all(np.isfinite(value).all() for value in want), seed
+        assert_same(run_stages(graph, feeds, np.float32), want, 1e-3, 1e-3, f"seed {seed}")
+
+
+@pytest.mark.parametrize("precision", [np.float32, np.float64])
+def test_meanings_have_the_declared_shapes_and_keep_the_precision(graphs, precision):
+    for graph in graphs[:200]:
+        values = evaluate(graph, random_feeds(graph), precision)
+        for operation in graph.operations:
+            with np.errstate(all="ignore"):
+                results = operation.meaning(*[values[tensor.name] for tensor in operation.inputs])
+            float_type = np.float64 if operation.operator == "cast" else precision
+            for tensor, result in zip(operation.outputs, results, strict=True):
+                assert result.shape == tensor.shape, operation.operator
+                assert result.dtype == (float_type if tensor.dtype.is_float else tensor.dtype.numpy)
+
+
+def test_graphs_are_small_and_draw_on_nearly_every_operator(graphs):
+    operations = [operation for graph in graphs for operation in graph.operations]
+    assert max(tensor.elements for operation in operations for tensor in operation.outputs) <= MAX_ELEMENTS
+    assert len(OPERATORS.keys() - {operation.operator for operation in operations}) <= 5
+
+
+def test_a_seed_gives_one_graph():
+    first, second = (random_graph(random.Random(7), 20) for _ in range(2))
+    assert [each.stages for each in first.operations] == [each.stages for each in second.operations]

@@ -1,0 +1,276 @@
+"""Builds a Graph one checked operation at a time. Every frontend goes through here."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import compress
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tuner.errors import InputError
+from tuner.graph.graph import Graph, Operation
+from tuner.graph.operators.draft import PRIVATE, Draft
+from tuner.graph.operators.registry import Meaning, Operator, find_operator
+from tuner.graph.operators.rules import checked_shape
+from tuner.graph.tensor import Array, DType, Scalar, Tensor
+
+_REFUSED_IN_NAMES = re.compile(f"[\0\ud800-\udfff{PRIVATE}]")
+_NAMES_IN_A_MESSAGE = 8
+
+
+@contextmanager
+def blaming(subject: str) -> Iterator[None]:
+    """Says which part of the input an InputError is about."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{subject}: {error}") from None
+
+
+def some(names: Sequence[str]) -> str:
+    """The first few names, for a message."""
+    more = len(names) - _NAMES_IN_A_MESSAGE
+    return ", ".join(map(repr, names[:_NAMES_IN_A_MESSAGE])) + (f" and {more} more" if more > 0 else "")
+
+
+def check_name(name: str) -> None:
+    if not name:
+        raise InputError("a name must not be empty")
+    if found := _REFUSED_IN_NAMES.search(name):
+        raise InputError(f"the name {name!r} must not contain {found[0]!a}")
+
+
+def typed(value: ArrayLike, dtype: DType) -> Array:
+    """`value` as an array of `dtype`. Floats may round; nothing else may change."""
+    try:
+        given = np.asarray(value)
+    except ValueError:
+        raise InputError("the values are not rectangular") from None
+    if given.dtype == dtype.numpy:
+        return given
+    if given.dtype.kind in "biuf":
+        with np.errstate(all="ignore"):
+            made = given.astype(dtype.numpy)
+        if np.array_equal(np.isinf(made), np.isinf(given)) if dtype.is_float else np.array_equal(made, given):
+            return made
+    raise InputError(f"{'the values do' if given.ndim else f'{value!r} does'} not fit {dtype}")
+
+
+class GraphBuilder:
+    def __init__(self, name: str) -> None:
+        with blaming("graph"):
+            check_name(name)
+        self._name = name
+        self._tensors: dict[str, Tensor] = {}
+        self._inputs: list[Tensor] = []
+        self._constants: list[Tensor] = []
+        self._values: dict[str, Array] = {}
+        self._operations: dict[str, Operation] = {}
+        self._unnamed: Counter[str] = Counter()
+        self._notes: list[str] = []
+
+    def input(self, name: str, shape: Sequence[int], dtype: str = "float32") -> Tensor:
+        with blaming(f"input {name!r}"):
+            self._inputs.append(self._declare(Tensor(name, checked_shape(shape), _dtype(dtype))))
+        return self._inputs[-1]
+
+    def constant(
+        self,
+        name: str,
+        value: ArrayLike | None = None,
+        *,
+        shape: Sequence[int] | None = None,
+        dtype: str | None = None,
+    ) -> Tensor:
+        """A weight, whose value may be left out. A single number fills `shape`, and takes no memory."""
+        with blaming(f"constant {name!r}"):
+            if value is None:
+                if shape is None:
+                    raise InputError("give a value or a shape")
+                tensor = Tensor(name, checked_shape(shape), _dtype(dtype or "float32"))
+            else:
+                element_type = _dtype(dtype) if dtype else _natural_type(value)
+                array = typed(value, element_type)
+                sizes = checked_shape(array.shape if shape is None else shape)
+                if array.ndim == 0:
+                    return self._declare(Tensor(name, sizes, element_type, array.item()))
+                if sizes != array.shape:
+                    raise InputError(f"the values have shape {list(array.shape)}, not {list(sizes)}")
+                tensor = Tensor(name, sizes, element_type)
+                self._values[name] = array
+            self._constants.append(self._declare(tensor))
+        return tensor
+
+    def add(
+        self, operator: str, /, *operands: Tensor | Scalar, name: str | None = None, **attributes: object
+    ) -> Tensor:
+        """Applies an operator with one output, which is named as the operation is."""
+        name = self._fresh_name(operator) if name is None else name
+        return self.apply(operator, operands, attributes, name=name, outputs=[name])[0]
+
+    def add_many(
+        self, operator: str, /, *operands: Tensor | Scalar, name: str | None = None, **attributes: object
+    ) -> tuple[Tensor, ...]:
+        """Applies an operator with several outputs: `name.0`, `name.1` and so on."""
+        return self.apply(operator, operands, attributes, name=name)
+
+    def apply(
+        self,
+        operator: str,
+        operands: Sequence[Tensor | Scalar],
+        attributes: Mapping[str, object],
+        *,
+        name: str | None = None,
+        outputs: Sequence[str] | None = None,
+    ) -> tuple[Tensor, ...]:
+        """The general form of `add`, in which the outputs have names of their own."""
+        name = self._fresh_name(operator) if name is None else name
+        with blaming(f"node {name!r}"):
+            check_name(name)
+            if name in self._operations:
+                raise InputError("another node has this name")
+            definition = find_operator(operator)
+        with blaming(f"node {name!r} ({operator})"):
+            operation = draft_operation(
+                definition, self._as_tensors(definition, operands), attributes, name, outputs
+            )
+            for tensor in operation.outputs:
+                self._declare(tensor)
+        self._operations[name] = operation
+        return operation.outputs
+
+    def note(self, text: str) -> None:
+        self._notes.append(text)
+
+    def finish(self, *outputs: Tensor) -> Graph:
+        if not outputs:
+            raise InputError("the graph has no outputs")
+        needed = {self._known(tensor).name for tensor in outputs}
+        live: list[Operation] = []
+        dead: list[str] = []
+        for operation in reversed(self._operations.values()):
+            if any(tensor.name in needed for tensor in operation.outputs):
+                live.append(_trimmed(operation, needed))
+                needed.update(tensor.name for tensor in operation.inputs)
+            else:
+                dead.append(operation.name)
+        for operation in live:
+            for stage in operation.stages:
+                stage.check()
+        dropped = [f"dropped nodes that no output depends on: {some(dead[::-1])}"] if dead else []
+        return Graph(
+            name=self._name,
+            inputs=tuple(self._inputs),
+            constants=tuple(tensor for tensor in self._constants if tensor.name in needed),
+            operations=tuple(reversed(live)),
+            outputs=outputs,
+            values={name: value for name, value in self._values.items() if name in needed},
+            notes=(*self._notes, *dropped),
+        )
+
+    def _declare(self, tensor: Tensor) -> Tensor:
+        check_name(tensor.name)
+        if self._tensors.setdefault(tensor.name, tensor) is not tensor:
+            raise InputError(f"tensor {tensor.name!r} is defined twice")
+        return tensor
+
+    def _known(self, tensor: Tensor) -> Tensor:
+        if self._tensors.get(tensor.name) != tensor:
+            raise InputError(f"tensor {tensor.name!r} is not of this graph")
+        return tensor
+
+    def _fresh_name(self, operator: str) -> str:
+        name = operator
+        while name in self._tensors or name in self._operations:
+            self._unnamed[operator] += 1
+            name = f"{operator}_{self._unnamed[operator]}"
+        return name
+
+    def _as_tensors(self, operator: Operator, operands: Sequence[Tensor | Scalar]) -> list[Tensor]:
+        tensors = [self._known(operand) for operand in operands if isinstance(operand, Tensor)]
+        numbers = [operand for operand in operands if not isinstance(operand, Tensor | bool)]
+        shared = operator.numbers or next((t.dtype for t in tensors if t.dtype is not DType.BOOL), None)
+        shared = shared or _natural_type(sum(numbers))
+        return [
+            operand
+            if isinstance(operand, Tensor)
+            else self._number(operand, DType.BOOL if isinstance(operand, bool) else shared)
+            for operand in operands
+        ]
+
+    def _number(self, value: Scalar, dtype: DType) -> Tensor:
+        fill = typed(value, dtype).item()
+        name = f"{fill!r}{PRIVATE}{dtype}"
+        return self._tensors.setdefault(name, Tensor(name, (), dtype, fill))
+
+
+def draft_operation(
+    operator: Operator,
+    operands: Sequence[Tensor],
+    attributes: Mapping[str, object],
+    name: str,
+    outputs: Sequence[str] | None,
+) -> Operation:
+    """An operation that belongs to no graph yet."""
+    operator.check_operand_count(len(operands))
+    draft = Draft(name, outputs)
+    try:
+        meaning = operator.define(draft, *operands, **operator.complete_attributes(attributes))
+    except OverflowError as error:
+        raise InputError(str(error)) from None
+    return Operation(
+        name=name,
+        operator=operator.name,
+        kind=operator.kind,
+        inputs=tuple(operands),
+        outputs=tuple(draft.outputs),
+        stages=tuple(draft.stages),
+        meaning=_returning_arrays(meaning),
+        stage_kinds=operator.stage_kinds,
+    )
+
+
+def _returning_arrays(meaning: Meaning) -> Meaning:
+    def all_outputs(*operands: Array) -> tuple[Array, ...]:
+        results = meaning(*operands)
+        return tuple(map(np.asarray, results if isinstance(results, list) else [results]))
+
+    return all_outputs
+
+
+def _trimmed(operation: Operation, needed: set[str]) -> Operation:
+    """Without the outputs that are not needed, and the stages that served only them."""
+    wanted = [tensor.name in needed for tensor in operation.outputs]
+    read = set(compress(operation.outputs, wanted))
+    for stage in reversed(operation.stages):
+        if stage.output in read:
+            read.update(stage.inputs)
+    kept = [stage.output in read for stage in operation.stages]
+    if all(kept) and all(wanted):
+        return operation
+    return replace(
+        operation,
+        outputs=tuple(compress(operation.outputs, wanted)),
+        stages=tuple(compress(operation.stages, kept)),
+        meaning=lambda *operands: tuple(compress(operation.meaning(*operands), wanted)),
+        stage_kinds=operation.stage_kinds and tuple(compress(operation.stage_kinds, kept)),
+    )
+
+
+def _dtype(name: str) -> DType:
+    try:
+        return DType(name)
+    except ValueError:
+        raise InputError(f"type {name} is not supported; use {', '.join(DType)}") from None
+
+
+def _natural_type(value: ArrayLike) -> DType:
+    """An array's own type. Python's floats, and NumPy's float64 likewise, become float32."""
+    try:
+        dtype = np.asarray(value).dtype
+    except ValueError:
+        raise InputError("the values are not rectangular") from None
+    return DType.FLOAT32 if dtype in (np.float64, object) else _dtype(dtype.name)

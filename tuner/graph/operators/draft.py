@@ -1,0 +1,45 @@
+"""The stages of one operation, collected while its definition runs."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from tuner.errors import InputError
+from tuner.graph.expr import Expr
+from tuner.graph.index import Index
+from tuner.graph.operators.rules import checked_shape
+from tuner.graph.stage import Stage
+from tuner.graph.tensor import Tensor
+
+PRIVATE = "\N{PROPORTION}"
+"""In the name of every tensor that the user did not name, and refused in the names that users give."""
+
+At = tuple[Index, ...]
+Formula = Callable[[At], Expr]
+
+
+@dataclass
+class Draft:
+    name: str
+    output_names: Sequence[str] | None
+    """Without these, a single output is named as the operation is, and several are `name.0`, `name.1`..."""
+    stages: list[Stage] = field(default_factory=list)
+    outputs: list[Tensor] = field(default_factory=list)
+
+    def private(self, role: str, shape: Sequence[int], formula: Formula) -> Tensor:
+        return self._stage(f"{self.name}{PRIVATE}{role}", shape, formula)
+
+    def output(self, shape: Sequence[int], formula: Formula, number: int = 0, of: int = 1) -> Tensor:
+        """Defines output `number` out `of` so many, in whatever order the stages need."""
+        if self.output_names is None:
+            name = self.name if of == 1 else f"{self.name}.{number}"
+        elif len(self.output_names) == of:
+            name = self.output_names[number]
+        else:
+            raise InputError(f"has {of} output{'s' * (of > 1)}, not {len(self.output_names)}")
+        tensor = self._stage(name, shape, formula)
+        self.outputs.insert(number, tensor)
+        return tensor
+
+    def _stage(self, name: str, shape: Sequence[int], formula: Formula) -> Tensor:
+        self.stages.append(Stage.define(name, checked_shape(shape), formula))
+        return self.stages[-1].output

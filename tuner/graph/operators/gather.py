@@ -1,0 +1,68 @@
+"""Operators that read at places given by data. No index can lead outside the table."""
+
+from typing import Any, Literal
+
+import numpy as np
+
+from tuner.errors import InputError
+from tuner.graph.expr import Const, Expr, apply, cast, load, lookup, select
+from tuner.graph.index import Index, as_index
+from tuner.graph.operators.draft import At, Draft
+from tuner.graph.operators.registry import Meaning, operator
+from tuner.graph.operators.rules import INTEGERS, check_types, describe, dimension
+from tuner.graph.stage import Kind
+from tuner.graph.tensor import Array, DType, Tensor
+
+Mode = Literal["from_end", "clip"]
+"""Whether negative indices count from the end. What is then out of range is clamped in either mode."""
+
+
+@operator(Kind.injective, numbers=DType.INT64)
+def gather(draft: Draft, x: Tensor, indices: Tensor, *, axis: int = 0, mode: Mode = "from_end") -> Meaning:
+    d = _table_dimension(x, indices, axis)
+    after = d + indices.rank
+
+    def formula(at: At) -> Expr:
+        return load(x, (*at[:d], _place(load(indices, at[d:after]), x.shape[d], mode), *at[after:]))
+
+    draft.output((*x.shape[:d], *indices.shape, *x.shape[d + 1 :]), formula)
+    return lambda table, chosen: np.take(table, _places(chosen, x.shape[d], mode), d)
+
+
+@operator(Kind.injective, numbers=DType.INT64)
+def gather_elements(
+    draft: Draft, x: Tensor, indices: Tensor, *, axis: int = 0, mode: Mode = "from_end"
+) -> Meaning:
+    d = _table_dimension(x, indices, axis)
+    if indices.rank != x.rank or any(indices.shape[n] > x.shape[n] for n in range(x.rank) if n != d):
+        raise InputError(f"the shape of {describe(indices)} does not fit {describe(x)} outside axis {axis}")
+
+    def formula(at: At) -> Expr:
+        return load(x, (*at[:d], _place(load(indices, at), x.shape[d], mode), *at[d + 1 :]))
+
+    draft.output(indices.shape, formula)
+    covered = tuple(slice(None if n == d else size) for n, size in enumerate(indices.shape))
+    return lambda table, chosen: np.take_along_axis(table[covered], _places(chosen, x.shape[d], mode), d)
+
+
+def _table_dimension(x: Tensor, indices: Tensor, axis: int) -> int:
+    check_types(INTEGERS, indices)
+    d = dimension(axis, x.rank)
+    if x.shape[d] == 0 and indices.elements:
+        raise InputError(f"axis {axis} of {describe(x)} is empty, so there is nothing to gather")
+    return d
+
+
+def _place(index: Expr, size: int, mode: Mode) -> Index:
+    if isinstance(index, Const):
+        return as_index(max(int(_places(np.asarray(index.value), size, mode)), 0))
+    if size > np.iinfo(index.dtype.numpy).max:
+        index = cast(index, DType.INT64)
+    if mode == "from_end":
+        index = select(apply("lt", index, 0), index + size, index)
+    return lookup(index, size - 1)
+
+
+def _places(indices: Array, size: int, mode: Mode) -> Any:
+    wide = indices.astype(np.int64)
+    return np.clip(wide + size * (wide < 0) if mode == "from_end" else wide, 0, size - 1)

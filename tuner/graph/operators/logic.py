@@ -1,0 +1,85 @@
+"""Comparisons, logic, selection and conversion."""
+
+import math
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Strict
+
+from tuner.graph import expr
+from tuner.graph.expr import Expr, apply, const, select
+from tuner.graph.operators.draft import Draft
+from tuner.graph.operators.elementwise import binary_primitive, elementwise, unary_primitive
+from tuner.graph.operators.registry import Meaning, operator
+from tuner.graph.operators.rules import (
+    ANY,
+    BITS,
+    FLOATS,
+    NUMBERS,
+    broadcast_load,
+    broadcast_shape,
+    check_types,
+)
+from tuner.graph.stage import Kind
+from tuner.graph.tensor import Array, DType, Tensor
+
+binary_primitive("equal", ANY, np.equal, "eq")
+binary_primitive("not_equal", ANY, np.not_equal, "ne")
+binary_primitive("less", NUMBERS, np.less, "lt")
+binary_primitive("less_equal", NUMBERS, np.less_equal, "le")
+
+
+@elementwise(NUMBERS, np.greater)
+def greater(a: Expr, b: Expr) -> Expr:
+    return apply("lt", b, a)
+
+
+@elementwise(NUMBERS, np.greater_equal)
+def greater_equal(a: Expr, b: Expr) -> Expr:
+    return apply("le", b, a)
+
+
+@elementwise(FLOATS, np.isnan)
+def isnan(x: Expr) -> Expr:
+    return apply("ne", x, x)
+
+
+@elementwise(FLOATS, lambda x, positive, negative: np.isinf(x) & np.where(x > 0, positive, negative))
+def isinf(x: Expr, *, positive: bool = True, negative: bool = True) -> Expr:
+    if positive and negative:
+        return apply("eq", apply("abs", x), math.inf)
+    if positive or negative:
+        return apply("eq", x, math.inf if positive else -math.inf)
+    return const(False, DType.BOOL)
+
+
+binary_primitive("and", BITS, np.bitwise_and)
+binary_primitive("or", BITS, np.bitwise_or)
+binary_primitive("xor", BITS, np.bitwise_xor)
+unary_primitive("not", BITS, np.invert)
+
+
+@operator(Kind.broadcast)
+def where(draft: Draft, condition: Tensor, then: Tensor, otherwise: Tensor) -> Meaning:
+    check_types([DType.BOOL], condition)
+    check_types(ANY, then, otherwise)
+    operands = condition, then, otherwise
+    draft.output(broadcast_shape(*operands), lambda at: select(*[broadcast_load(x, at) for x in operands]))
+    return np.where
+
+
+def converted(x: Array, to: DType) -> Any:
+    """As `expr.cast`. Floats come back as float64, for the caller to round to its working precision."""
+    if to.is_float:
+        return x.astype(np.float64)
+    if to is DType.BOOL or x.dtype.kind != "f":
+        return x.astype(to.numpy)
+    limits = np.iinfo(to.numpy)
+    too_high = x >= -float(limits.min)
+    in_range = np.maximum(np.where(too_high | np.isnan(x), 0, x), float(limits.min))
+    return np.where(too_high, limits.max, in_range.astype(to.numpy))
+
+
+@elementwise(ANY, converted)
+def cast(x: Expr, *, to: Annotated[DType, Strict(False)]) -> Expr:
+    return expr.cast(x, to)
