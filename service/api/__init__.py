@@ -1,0 +1,1 @@
+"""The REST API. docs/http.md describes it."""

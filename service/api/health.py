@@ -1,0 +1,17 @@
+"""/healthz"""
+
+import sqlalchemy as sa
+from fastapi import APIRouter
+
+from service.api.context import AppContext
+from workers.tables import jobs
+
+router = APIRouter(tags=["health"])
+
+
+@router.get("/healthz")
+def health(context: AppContext) -> dict[str, str]:
+    """Succeeds if the database answers."""
+    with context.queue.engine.connect() as connection:
+        connection.execute(sa.select(jobs.c.id).limit(1)).all()
+    return {"status": "ok"}

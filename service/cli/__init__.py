@@ -1,0 +1,30 @@
+"""The command line. docs/cli.md describes it.
+
+`--help` has to answer at once, so whatever a command needs is imported when it runs.
+"""
+
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from service.cli.commands import app
+from service.cli.text import printable
+from tuner.errors import FusetuneError
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    # Unwinding, unlike the default action, ends child processes and removes temporary files.
+    signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
+    try:
+        app(arguments, prog_name="fusetune")
+    except FusetuneError as error:
+        _fail(str(error), error.exit_status)
+    except Exception as error:
+        _fail(f"internal error: {type(error).__name__}: {error}", FusetuneError.exit_status)
+
+
+def _fail(message: str, exit_status: int) -> NoReturn:
+    # Further lines are indented, so that a name with a line break cannot pose as another message.
+    print("fusetune:", "\n  ".join(map(printable, message.split("\n"))), file=sys.stderr)
+    sys.exit(exit_status)

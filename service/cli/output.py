@@ -1,0 +1,173 @@
+"""Prints a report, for a person or for a program."""
+
+import json
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from rich.console import Console, Group, RenderableType
+from rich.table import Column, Table
+from rich.text import Text
+
+from service.cli import figures
+from service.cli.text import printable
+from tuner.options import PlanName
+from tuner.report import Fusion, PlanSummary, Report, Source, Verdict
+
+_VERDICT_STYLES: dict[Verdict, str] = {
+    "fuse": "bold green",
+    "split": "bold yellow",
+    "tie": "bold",
+    "illegal": "dim",
+    "unsupported": "dim",
+}
+_BASELINES: tuple[PlanName, ...] = ("unfused", "tvm")
+_MAX_WIDTH = 120
+_MAX_GROUPS_SHOWN = 12
+
+
+def print_report(report: Report, *, as_json: bool, exported: Path | None = None) -> None:
+    if as_json:
+        # Escaped to ASCII, so that no control code reaches a terminal and no locale matters.
+        print(json.dumps(json.loads(report.model_dump_json()), indent=2), flush=True)
+    else:
+        console = Console()
+        console.width = min(console.width, _MAX_WIDTH)
+        with console.capture() as capture:
+            console.print(render(report))
+        page = "\n".join(line.rstrip() for line in capture.get().splitlines())
+        print(page.encode(console.encoding, "backslashreplace").decode(console.encoding), flush=True)
+    if exported is not None:
+        print(f"Wrote the bundle to {printable(str(exported))}", file=sys.stderr)
+
+
+def render(report: Report) -> RenderableType:
+    fusions = _fusions(report.fusions) if report.fusions else _text("This graph has nothing to fuse.")
+    return Group(*_headline(report), "", fusions, "", _plans(report), "", *_footer(report))
+
+
+def _text(content: str, style: str = "") -> Text:
+    """Everything from a report goes through here, so no name is read as markup or as a control code."""
+    return Text(printable(content), style)
+
+
+def _table(*columns: Column) -> Table:
+    return Table(*columns, box=None, pad_edge=False, header_style="underline")
+
+
+def _headline(report: Report) -> Iterator[Text]:
+    device, best = report.device, report.plans["best"]
+    where = f" on {device.name} ({device.target}, {figures.count(device.threads, 'thread')})"
+    yield _text(report.graph.name, "bold") + _text(where)
+    summary = (
+        f"Best plan: {figures.duration(best.ms, best.source)} in {figures.count(best.kernels, 'kernel')}"
+    )
+    yield _text(f"{summary} ({best.source})", "bold")
+    for name in _BASELINES:
+        if name in report.plans:
+            yield _text(f"  {_comparison(best, name, report.plans[name])}")
+
+
+def _comparison(best: PlanSummary, name: str, other: PlanSummary) -> str:
+    detail = f"({figures.duration(other.ms, other.source)} in {figures.count(other.kernels, 'kernel')})"
+    if sorted(map(sorted, best.groups)) == sorted(map(sorted, other.groups)) and best.ms == other.ms:
+        return f"the same plan as {name}"
+    if best.ms <= 0:
+        return f"against {name} {detail}"
+    source: Source = other.source if best.source == "measured" else best.source
+    return f"{figures.ratio(other.ms / best.ms, source)} the speed of {name} {detail}"
+
+
+def _fusions(fusions: list[Fusion]) -> Table:
+    table = _table(
+        Column("Fusion", overflow="fold", ratio=2),
+        Column("Verdict", no_wrap=True),
+        Column("Speed-up", no_wrap=True),
+        Column("How", no_wrap=True),
+        Column("Why", overflow="fold", ratio=4),
+    )
+    table.expand = True
+    for fusion in fusions:
+        table.add_row(
+            _text(f"{fusion.producer} {'+' if fusion.how == 'sibling' else '->'} {fusion.consumer}"),
+            _verdict(fusion),
+            _speedup(fusion),
+            _text(fusion.how or ""),
+            _why(fusion),
+        )
+    return table
+
+
+def _verdict(fusion: Fusion) -> Text:
+    if fusion.source == "measured" or fusion.speedup is None:
+        return _text(fusion.verdict, _VERDICT_STYLES[fusion.verdict])
+    return _text(f"{fusion.verdict}?", "italic")
+
+
+def _speedup(fusion: Fusion) -> Text:
+    if fusion.speedup is None:
+        return Text()
+    measured = fusion.source == "measured"
+    lines = [_text(figures.ratio(fusion.speedup, fusion.source), "bold" if measured else "italic")]
+    if fusion.interval is not None:
+        lines.append(_text(figures.interval(*fusion.interval, fusion.source), "dim"))
+    if not measured:
+        lines.append(_text(fusion.source, "italic"))
+    return Text("\n").join(lines)
+
+
+def _why(fusion: Fusion) -> Text:
+    lines = [_text(fusion.reason)]
+    if fusion.also:
+        edges = ", ".join(f"{producer} -> {consumer}" for producer, consumer in fusion.also)
+        lines.append(_text(f"together with: {edges}", "dim"))
+    for label, measured in (("also tried", True), ("not tried", False)):
+        ways = [way for way in fusion.alternatives if (way.source == "measured") == measured]
+        if ways:
+            times = ", ".join(f"{way.how} {figures.duration(way.ms, way.source)}" for way in ways)
+            lines.append(_text(f"{label}: {times}", "dim"))
+    return Text("\n").join(lines)
+
+
+def _plans(report: Report) -> Table:
+    table = _table(
+        Column("Plan", no_wrap=True),
+        Column("Time", justify="right", no_wrap=True),
+        Column("Source", no_wrap=True),
+        Column("Kernels", justify="right", no_wrap=True),
+        Column("Groups", overflow="fold"),
+    )
+    for name, plan in report.plans.items():
+        groups = [f"[{', '.join(group)}]" for group in plan.groups[:_MAX_GROUPS_SHOWN]]
+        if len(plan.groups) > _MAX_GROUPS_SHOWN:
+            groups.append(f"and {len(plan.groups) - _MAX_GROUPS_SHOWN} more (see --json)")
+        cells = (
+            name,
+            figures.duration(plan.ms, plan.source),
+            plan.source,
+            str(plan.kernels),
+            " ".join(groups),
+        )
+        table.add_row(*map(_text, cells), style="bold" if name == "best" else None)
+    return table
+
+
+def _footer(report: Report) -> Iterator[Text]:
+    for note in report.notes:
+        yield _text(f"Note: {note}")
+    if any(fusion.interval for fusion in report.fusions):
+        yield _text("Speed-up is split time over fused time, above its 95% interval.", "dim")
+    if _has_estimates(report):
+        yield _text("~ and ? mark estimates, which were not measured.", "dim")
+    trials, model = report.trials, report.model
+    summary = f"Trials: {trials.measured} measured, {trials.reused} reused, {trials.failed} failed."
+    if model is not None:
+        summary += f" Cost model {model.id}, trained on {figures.count(model.trained_on, 'trial')}."
+    yield _text(summary, "dim")
+
+
+def _has_estimates(report: Report) -> bool:
+    sources = {plan.source for plan in report.plans.values()}
+    sources |= {fusion.source for fusion in report.fusions if fusion.speedup is not None}
+    sources |= {way.source for fusion in report.fusions for way in fusion.alternatives}
+    return sources != {"measured"}

@@ -1,0 +1,42 @@
+"""The parameters that commands share. `tuner.options` judges their values and holds the defaults."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+Graph = Annotated[str, Argument(metavar="GRAPH", help="An ONNX or JSON graph; - reads standard input.")]
+Format = Annotated[
+    str | None,
+    Option("--format", metavar="onnx|json", help="The graph's format. Default: told from its content."),
+]
+Dim = Annotated[list[str] | None, Option(metavar="NAME=N", help="Bind a symbolic dimension. Repeatable.")]
+Const = Annotated[list[str] | None, Option(metavar="GLOB", help="Mark parameters as constants. Repeatable.")]
+Constants = Annotated[Path | None, Option(metavar="FILE", help="Values of constants: .npz or .safetensors.")]
+Inputs = Annotated[
+    Path | None, Option(metavar="FILE", help="Real inputs to check and time with: .npz or .safetensors.")
+]
+
+Target = Annotated[str | None, Option(metavar="cpu|cuda", help="The kind of device. Default: cpu.")]
+Threads = Annotated[int | None, Option(metavar="N", help="Default: all allowed cores.")]
+Device = Annotated[
+    str | None, Option(metavar="NAME", help="A device known to the log, in place of the local one.")
+]
+Budget = Annotated[float | None, Option(metavar="SECONDS", help="Wall-clock time of tuning. Default: 30.")]
+Retune = Annotated[bool, Option("--retune", help="Measure again, whatever the log holds.")]
+NoRewrites = Annotated[bool, Option("--no-rewrites", help="Keep the original computations.")]
+
+Plan = Annotated[
+    str | None,
+    Option(metavar="P", help="The plan to export: best (default), unfused, fused, tvm or tvm-reduce."),
+]
+EXPORT = Option(metavar="DIR", file_okay=False, help="Write the bundle to this folder.")
+BindConstants = Annotated[
+    bool, Option("--bind-constants", help="Embed the constants in the bundle's source.")
+]
+
+Json = Annotated[bool, Option("--json", help="Print the report alone, as JSON.")]
+Server = Annotated[
+    str | None,
+    Option(metavar="URL", help="Run on a service. Default: $FUSETUNE_SERVER, or else this process."),
+]

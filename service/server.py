@@ -1,0 +1,62 @@
+"""Runs the API, and a worker beside it."""
+
+import ipaddress
+import logging
+import signal
+import socket
+from contextlib import nullcontext, suppress
+
+import uvicorn
+
+from tuner.errors import UnavailableError
+from tuner.settings import Settings
+from tuner.store.database import connect
+from workers.supervisor import supervised_worker
+
+_DRAIN_SECONDS = 5
+
+log = logging.getLogger("fusetune.server")
+
+
+def serve(host: str, port: int, *, with_worker: bool) -> None:
+    """Serves until SIGINT or SIGTERM."""
+    # Once it has drained, uvicorn raises the signal again; the worker must still be stopped after that.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    database_url = Settings().database
+    with suppress(KeyboardInterrupt), _listen(host, port) as listener:
+        connect(database_url)
+        with supervised_worker() if with_worker else nullcontext():
+            _run_api(listener, database_url)
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except (OSError, TypeError) as error:
+        raise UnavailableError(f"cannot listen on {host} port {port}: {error}") from None
+    # Inherited by each connection. Without it, every answer on a kept connection waits for a delayed ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _run_api(listener: socket.socket, database_url: str) -> None:
+    # Imported only now, so that the worker starts up at the same time.
+    from service.api.app import create_app
+    from workers.queue import Queue
+
+    app = create_app(Queue(database_url), stopping=lambda: server.should_exit)
+    config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=_DRAIN_SECONDS)
+    server: uvicorn.Server = uvicorn.Server(config)
+    _announce(*listener.getsockname()[:2])
+    server.run([listener])
+
+
+def _announce(address: str, port: int) -> None:
+    if not ipaddress.ip_address(address).is_loopback:
+        log.warning(
+            "warning: %s is not a loopback address, and this service has no authentication: "
+            "anyone who can reach it can submit jobs and read their results",
+            address,
+        )
+    log.info("serving on http://%s:%d", f"[{address}]" if ":" in address else address, port)

@@ -1,0 +1,70 @@
+"""The commands with the real tuner."""
+
+import json
+import runpy
+
+import numpy as np
+import onnx.parser
+import pytest
+
+from tests.service.harness import Installation
+
+MODEL = """
+<ir_version: 9, opset_import: ["" : 17]>
+row_maxima (float[N, 96] x) => (float[N] peak) {
+    [grown] grown = Exp(x)
+    [peak] peak = ReduceMax<axes = [1], keepdims = 0>(grown)
+}
+"""
+
+
+@pytest.fixture
+def installation(tmp_path):
+    with Installation(tmp_path, fake=False) as installation:
+        yield installation
+
+
+@pytest.fixture
+def model(tmp_path):
+    onnx.save(onnx.parser.parse_model(MODEL), tmp_path / "model.onnx")
+    return tmp_path / "model.onnx"
+
+
+def report_of(result):
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+def assert_computes_the_model(bundle):
+    x = np.random.default_rng(0).standard_normal((37, 96), np.float32)
+    (peak,) = runpy.run_path(str(bundle / "model.py"))["Model"]()(x)
+    np.testing.assert_allclose(peak, np.exp(x).max(axis=1), rtol=1e-4)
+
+
+def test_tuning_on_a_server_then_building_from_its_log(installation, model, tmp_path):
+    graph, remote = (model, "--dim", "N=37", "--json"), ("--server", installation.serve().url)
+
+    tuned = report_of(
+        installation.run("tune", *graph, *remote, "--budget", 2, "--export", tmp_path / "tuned")
+    )
+    assert tuned["plans"]["best"]["source"] == "measured"
+    assert [(fusion["producer"], fusion["consumer"]) for fusion in tuned["fusions"]] == [("grown", "peak")]
+    assert_computes_the_model(tmp_path / "tuned")
+
+    assert report_of(installation.run("predict", *graph, *remote)) == report_of(
+        installation.run("predict", *graph)
+    )
+
+    report_of(installation.run("build", *graph, *remote, "--export", tmp_path / "there"))
+    report_of(installation.run("build", *graph, "--export", tmp_path / "here"))
+    assert (tmp_path / "there/model.c").read_text() == (tmp_path / "here/model.c").read_text()
+
+    unbound = installation.run("tune", model, *remote)
+    assert (unbound.returncode, unbound.stderr) == (2, installation.run("tune", model).stderr)
+
+
+def test_tuning_in_this_process(installation, model, tmp_path):
+    result = installation.run("tune", model, "--dim", "N=37", "--budget", 1, "--export", tmp_path / "bundle")
+    assert result.returncode == 0, result.stderr
+    assert "grown -> peak" in result.stdout
+    assert_computes_the_model(tmp_path / "bundle")

@@ -1,0 +1,159 @@
+import io
+import json
+import signal
+import zipfile
+
+import pytest
+
+from tests.service.harness import Gate, eventually, received
+
+GRAPH = {"graph": ("model.json", b"{}")}
+
+
+def detail_of(response, status):
+    assert response.status_code == status, response.text
+    assert response.headers["content-type"] == "application/problem+json"
+    problem = response.json()
+    assert problem.keys() == {"type", "title", "status", "detail"}
+    assert problem["status"] == status
+    return problem["detail"]
+
+
+def test_a_form_reaches_the_tuner_whole_and_the_bundle_comes_back(server):
+    files = {
+        "graph": ('dir/mod\u00e8le".json', b"{}"),
+        "constants": ("c", b"weights"),
+        "inputs": ("i", b"data"),
+    }
+    fields = {
+        "budget": "2",
+        "dim": ["N=4", "a=b=5"],
+        "const": ["w*", "b"],
+        "no_rewrites": "true",
+        "plan": "tvm",
+    }
+    response = server.http.post("/v1/jobs", files=files, data=fields)
+    assert (response.status_code, response.json()["status"]) == (202, "queued")
+
+    job = server.http.get(response.headers["location"], params={"wait": 120}).json()
+    assert (job["status"], job["error"], job["exit_status"]) == ("done", None, 0)
+    assert job["report"]["graph"]["name"].startswith("mod\u00e8le")
+    expected = {"budget": 2, "dims": {"N": 4, "a=b": 5}, "const": ["w*", "b"], "rewrites": False}
+    expected |= {"constants": "weights", "inputs": "data", "call": "tune"}
+    assert expected.items() <= received(job["report"]).items()
+
+    bundle = server.http.get(f"/v1/jobs/{job['id']}/bundle")
+    assert bundle.headers["content-disposition"] == f'attachment; filename="bundle-{job["id"]}.zip"'
+    assert zipfile.ZipFile(io.BytesIO(bundle.content)).read("model.c") == b"/* tune tvm */"
+
+
+@pytest.mark.parametrize("graph", [{}, "{}"])
+@pytest.mark.parametrize("dim", [{"N": 4}, ["N=4"], "N=4"])
+def test_a_json_body_holds_a_graph_as_an_object_or_as_text(server, graph, dim):
+    response = server.http.post("/v1/predict", json={"graph": graph, "dim": dim, "rewrites": False})
+    assert {"call": "predict", "dims": {"N": 4}, "rewrites": False}.items() <= received(
+        response.json()
+    ).items()
+
+
+def test_a_graph_that_looks_like_a_path_is_not_read_from_the_server(server, tmp_path):
+    (tmp_path / "graph.json").write_text("{}")
+    response = server.http.post("/v1/predict", json={"graph": str(tmp_path / "graph.json")})
+    assert "not a graph" in detail_of(response, 422)
+
+
+def test_jobs_run_one_at_a_time_and_show_their_progress(server, tmp_path):
+    gate = Gate(tmp_path / "gate")
+    first, second = server.submit(gate.graph), server.submit({})
+    gate.wait_until_reached()
+    try:
+        assert eventually(lambda: server.job(first, wait=0)["progress"])["trials"] == 7
+        assert server.job(second, wait=0.6)["status"] == "queued"
+        assert "its status is running" in detail_of(server.http.get(f"/v1/jobs/{first}/bundle"), 409)
+    finally:
+        gate.open()
+    assert [server.job(job)["status"] for job in (first, second)] == ["done", "done"]
+
+
+@pytest.mark.parametrize(
+    ("graph", "error"),
+    [
+        ({"fail": "no kernel passed \x00"}, "no kernel passed \x00"),
+        ({"signal": signal.SIGKILL}, "was killed"),
+        ({"bug": True}, "internal error"),
+    ],
+)
+def test_a_job_that_fails_says_why(server, graph, error):
+    job = server.job(server.submit(graph))
+    assert (job["status"], job["report"], job["exit_status"]) == ("failed", None, 4)
+    assert error in job["error"]
+
+
+def as_json(text):
+    return {"content": text, "headers": {"content-type": "application/json"}}
+
+
+def as_form(body, boundary="; boundary=b"):
+    return {"content": body, "headers": {"content-type": f"multipart/form-data{boundary}"}}
+
+
+@pytest.mark.parametrize(
+    ("request_", "status", "cause"),
+    [
+        ({"json": {"graph": {"refuse": "node 'y': unknown operator"}}}, 422, "node 'y': unknown operator"),
+        ({"json": {"graph": {"too_large": "node 'y': 9 TiB"}}}, 422, "node 'y': 9 TiB"),
+        ({"json": {"graph": json.dumps({"refuse": "node \ud800"})}}, 422, "node \ud800"),
+        ({"json": {"graph": {}, "budgte": 1}}, 422, "unknown option 'budgte'"),
+        ({"json": {"graph": {}, "budget": -1}}, 422, "option budget"),
+        ({"json": {"graph": {}, "dim": {"N": 1.5}}}, 422, "option dim"),
+        ({"json": {"graph": {}, "constants": "weights.npz"}}, 422, "option constants"),
+        ({"json": {"graph": {}, "rewrites": True, "no_rewrites": True}}, 422, "contradict"),
+        ({"json": {"graph": 3}}, 422, "option graph"),
+        ({"json": {}}, 422, "no graph"),
+        ({"json": []}, 422, "must be an object"),
+        ({"json": {"graph": {}}, "params": {"budget": 1}}, 422, "not in its URL"),
+        (as_json("{"), 422, "not JSON"),
+        (as_json("[" * 100_000), 422, "not JSON"),
+        (as_json(b'{"graph": "\xff"}'), 422, "not JSON"),
+        (as_json('{"graph": "\\ud800"}'), 422, "not JSON"),
+        (as_json('{"graph": {}, "budget": NaN}'), 422, "option budget"),
+        ({"files": GRAPH, "data": {"export": "out"}}, 422, "unknown option 'export'"),
+        ({"files": GRAPH, "data": {"budget": ["1", "2"]}}, 422, "more than once"),
+        ({"files": GRAPH, "data": {"dim": ["N=1", "N=2"]}}, 422, "two sizes"),
+        ({"files": GRAPH, "data": {"dim": "N=" + "9" * 5000}}, 422, "option dim"),
+        ({"files": GRAPH | {"name": ("n", b"\xff")}}, 422, "option name"),
+        ({"files": GRAPH | {"inputs": ("i", b"")}, "data": {"kind": "build"}}, 422, "option inputs"),
+        (as_form(b"nonsense"), 400, ""),
+        (as_form(b"--b\r\n\r\nno name\r\n--b--\r\n"), 400, "name"),
+        (as_form(b"", boundary=""), 400, "boundary"),
+        ({"data": {"graph": "{}"}}, 415, "multipart/form-data"),
+    ],
+)
+def test_a_bad_submission_is_refused_with_its_cause(server, request_, status, cause):
+    assert cause in detail_of(server.http.post("/v1/jobs", **request_), status)
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "status"),
+    [
+        ("GET", "/nowhere", 404),
+        ("GET", f"/v1/jobs/{'0' * 32}", 404),
+        ("GET", "/v1/jobs/%00%0d%0a/bundle", 404),
+        ("GET", f"/v1/jobs/{'0' * 32}?wait=nan", 422),
+        ("GET", f"/v1/jobs/{'0' * 32}?wait=-1", 422),
+        ("PUT", "/v1/predict", 405),
+    ],
+)
+def test_other_errors_are_problem_details_too(server, method, path, status):
+    assert detail_of(server.http.request(method, path), status)
+
+
+def test_a_missing_target_is_unavailable(server):
+    response = server.http.post("/v1/predict", files=GRAPH, data={"target": "cuda"})
+    assert detail_of(response, 503) == "no CUDA device"
+
+
+def test_health_and_the_list_of_routes(server):
+    assert server.http.get("/healthz").json() == {"status": "ok"}
+    routes = {"/v1/jobs", "/v1/jobs/{job_id}", "/v1/jobs/{job_id}/bundle", "/v1/predict", "/healthz"}
+    assert server.http.get("/openapi.json").json()["paths"].keys() == routes

@@ -1,0 +1,99 @@
+import json
+import re
+
+import pytest
+
+from service.cli.output import print_report
+from tuner.report import Report
+
+
+def make_report(source="measured", rows="rows"):
+    def plan(ms, *groups):
+        return {"kernels": len(groups), "ms": ms, "source": source, "groups": groups}
+
+    def fusion(producer, consumer, **fields):
+        kinds = ("injective", "commReduce")
+        return {"producer": producer, "consumer": consumer, "kinds": kinds, "source": source, **fields}
+
+    return Report(
+        graph={"name": rows, "hash": "9f2c"},
+        device={"target": "cpu", "name": "AMD EPYC", "threads": 2},
+        plans={
+            "best": plan(2.2, [rows, "total"]),
+            "unfused": plan(7.7, [rows], ["total"]),
+            "tvm": plan(6.6, [rows], ["total"]),
+        },
+        fusions=[
+            fusion(
+                rows,
+                "total",
+                how="inline",
+                verdict="fuse",
+                speedup=3.5,
+                interval=(3.3, 3.7),
+                reason=f"saves writing and rereading 32 MiB of {rows}; nothing is recomputed",
+                also=[(rows, "peak")],
+                alternatives=[{"how": "tile", "ms": 2.9, "source": source}],
+            ),
+            fusion("total", "scaled", how=None, verdict="unsupported", reason="needs a device-wide barrier"),
+        ],
+        trials={"measured": 61},
+        model={"id": 3, "trained_on": 21400},
+        notes=[f"{rows} was given made-up values"],
+    )
+
+
+@pytest.fixture
+def show(capsys, monkeypatch):
+    def shown(report, width=100, as_json=False):
+        monkeypatch.setenv("COLUMNS", str(width))
+        monkeypatch.delenv("FORCE_COLOR", raising=False)
+        print_report(report, as_json=as_json)
+        return capsys.readouterr().out
+
+    return shown
+
+
+def test_a_measured_report(show):
+    page = show(make_report())
+    assert "Best plan: 2.20 ms in 1 kernel (measured)" in page
+    assert "3.50x the speed of unfused" in page
+    assert "3.00x the speed of tvm" in page
+    assert re.search(r"rows -> total +fuse +3\.50x +inline +saves writing", page)
+    for part in ("3.30-3.70", "also tried: tile 2.90 ms", "together with: rows -> peak", "made-up values"):
+        assert part in page
+    assert "~" not in page
+
+
+@pytest.mark.parametrize("source", ["predicted", "analytic"])
+def test_every_figure_of_an_estimate_is_marked(show, source):
+    page = show(make_report(source))
+    figures = re.findall(r"(\S?)\b\d+\.\d+(?:x| ms)", page)
+    assert len(figures) == 10
+    assert set(figures) == {"~"}
+    assert "fuse?" in page
+    assert "also tried" not in page
+
+
+def test_a_measurement_against_an_estimate_is_an_estimate(show):
+    report = make_report()
+    report.plans["tvm"].source = "predicted"
+    assert "~3.00x the speed of tvm" in show(report)
+
+
+@pytest.mark.parametrize("width", [80, 120])
+def test_long_names_wrap_and_nothing_is_cut(show, width):
+    page = show(make_report(rows="/encoder/layer.11/attention/output/LayerNorm/ReduceMean_1" * 2), width)
+    assert max(map(len, page.splitlines())) <= width
+    assert "\u2026" not in page
+    assert re.search(r"fuse +3\.50x +inline", page)
+
+
+def test_names_are_neither_markup_nor_control_codes(show):
+    name = "[/b]:x:\x1b[2J\x9b\u202e\n"
+    page = show(make_report(rows=name))
+    assert r"[/b]:x:\x1b[2J\x9b\u202e\n" in page
+    assert page.replace("\n", "").isprintable()
+    text = show(make_report(rows=name), as_json=True)
+    assert text.isascii()
+    assert json.loads(text)["graph"]["name"] == name

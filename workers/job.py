@@ -1,0 +1,86 @@
+"""What is submitted, and what becomes of it. docs/http.md describes the fields of a job."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from pydantic import BaseModel
+
+import tuner
+from tuner.errors import InputError, TuningError, UnavailableError
+from tuner.options import Options
+from tuner.report import Progress, Report
+
+if TYPE_CHECKING:
+    from tuner.graph.graph import Graph
+
+Status = Literal["queued", "running", "done", "failed", "cancelled"]
+
+_ERROR_OF_EXIT_STATUS = {error.exit_status: error for error in (InputError, UnavailableError, TuningError)}
+
+
+class Task(BaseModel, frozen=True, extra="forbid"):
+    """How to read a graph, and what to do with it."""
+
+    kind: Literal["tune", "build"] = "tune"
+    name: str | None = None
+    format: str | None = None
+    dims: dict[str, int] = {}
+    const: tuple[str, ...] = ()
+    options: Options = Options()
+
+
+@dataclass(frozen=True)
+class Submission:
+    """A task with the content of its files. It holds no path, so it cannot name a file of the server."""
+
+    task: Task
+    graph: bytes
+    constants: bytes | None = None
+    inputs: bytes | None = None
+
+    def files(self) -> dict[str, bytes]:
+        by_role = {"graph": self.graph, "constants": self.constants, "inputs": self.inputs}
+        return {role: content for role, content in by_role.items() if content is not None}
+
+    def load_graph(self) -> "Graph":
+        task = self.task
+        return tuner.load_graph(
+            self.graph,
+            name=task.name,
+            format=task.format,
+            dims=task.dims,
+            const=task.const,
+            constants=self.constants,
+        )
+
+
+class Job(BaseModel):
+    id: str
+    status: Status
+    progress: Progress | None = None
+    report: Report | None = None
+    error: str | None = None
+    exit_status: int | None = None
+
+    @property
+    def finished(self) -> bool:
+        return self.status not in ("queued", "running")
+
+    def outcome(self) -> Report:
+        """The report of a job that has ended. Raises the error that ended it, if one did."""
+        if self.report is None:
+            error = _ERROR_OF_EXIT_STATUS.get(self.exit_status or 0, TuningError)
+            raise error(self.error or f"job {self.id} was {self.status}")
+        return self.report
+
+
+def parse_dims(bindings: Iterable[str]) -> dict[str, int]:
+    dims: dict[str, int] = {}
+    for binding in bindings:
+        name, _, digits = binding.rpartition("=")
+        if not (name and digits.isdecimal() and len(digits) <= 18):
+            raise InputError(f"option dim: expected NAME=N, such as batch=8, not {binding!r}")
+        if dims.setdefault(name, int(digits)) != int(digits):
+            raise InputError(f"option dim: {name!r} is given two sizes")
+    return dims
