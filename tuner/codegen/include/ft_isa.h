@@ -15,6 +15,7 @@
 
 #if FT_LANES == 16 && __AVX512F__ && __AVX512DQ__ && __AVX512BW__ && __AVX512VL__
 #define FT_AVX512 1
+enum { FT_ALL_LANES = -1, FT_CURRENT_ROUNDING = 4, FT_NOT_LESS = 5, FT_ORDERED = 7 }; /* builtins' operands */
 #elif FT_LANES == 8 && __AVX2__ && __FMA__
 #define FT_AVX2 1
 #elif FT_LANES == 4 && __AARCH64EL__ && __ARM_NEON
@@ -46,10 +47,14 @@ typedef union {
     ft_half half[2];
 } ft_halves;
 
+FT_INLINE ft_half ft_low(vi64 v) { return (ft_halves){v}.half[0]; }
+FT_INLINE ft_half ft_high(vi64 v) { return (ft_halves){v}.half[1]; }
+FT_INLINE vi64 ft_join(ft_half low, ft_half high) { return (ft_halves){.half = {low, high}}.whole; }
+
 /* Lanes */
 
 /* FT_EACH_LANE(x) is a list of FT_LANES copies of the expression x, in which `lane` counts from 0. */
-#define FT_LANE(i, x) __extension__({ enum { lane = i }; x; })
+#define FT_LANE(i, x) ({ enum { lane = i }; x; })
 #define FT_4_LANES(i, x) FT_LANE(i, x), FT_LANE(i + 1, x), FT_LANE(i + 2, x), FT_LANE(i + 3, x)
 #if FT_LANES == 4
 #define FT_EACH_LANE(x) FT_4_LANES(0, x)
@@ -60,6 +65,9 @@ typedef union {
 #else
 #error "define FT_LANES as 4, 8 or 16 before including this header"
 #endif
+
+FT_INLINE vi32 ft_iota_vi32(void) { return (vi32){FT_EACH_LANE(lane)}; }
+FT_INLINE vi64 ft_iota_vi64(void) { return (vi64){FT_EACH_LANE(lane)}; }
 
 /* Lane i takes lane from[i] of a and b laid end to end. `from` must fold to a constant to be fast. */
 FT_INLINE vi32 ft_shuffle(vi32 a, vi32 b, vi32 from) {
@@ -73,8 +81,7 @@ FT_INLINE vi32 ft_shuffle(vi32 a, vi32 b, vi32 from) {
 /* Floating point */
 
 #if FT_AVX512
-#define FT_ALL_LANES 0xFFFF
-#define FT_CURRENT_ROUNDING 4
+#define FT_COMPARE(a, b, test) __builtin_ia32_cmpps512_mask(a, b, test, FT_ALL_LANES, FT_CURRENT_ROUNDING)
 #endif
 
 #if __FMA__ || __ARM_FEATURE_FMA || __FP_FAST_FMAF
@@ -100,18 +107,15 @@ FT_INLINE vf32 ft_fma_vf32(vf32 a, vf32 b, vf32 c) {
 #endif
 }
 
-#if FT_AVX512 || FT_AVX2
-#define FT_INSTRUCTION(name, x) __extension__({ vf32 y; __asm__(name " %1, %0" : "=v"(y) : "v"(x)); y; })
-#elif FT_NEON
-#define FT_INSTRUCTION(name, x) __extension__({ vf32 y; __asm__(name " %0.4s, %1.4s" : "=w"(y) : "w"(x)); y; })
-#endif
+#define FT_X86(name, x) ({ vf32 y; __asm__(name " %1, %0" : "=v"(y) : "v"(x)); y; })
+#define FT_ARM(name, x) ({ vf32 y; __asm__(name " %0.4s, %1.4s" : "=w"(y) : "w"(x)); y; })
 
 #if FT_AVX512
-#define FT_UNARY_BODY(libm, avx512, avx2, neon) FT_INSTRUCTION(avx512, x)
+#define FT_UNARY_BODY(libm, avx512, avx2, neon) FT_X86(avx512, x)
 #elif FT_AVX2
-#define FT_UNARY_BODY(libm, avx512, avx2, neon) FT_INSTRUCTION(avx2, x)
+#define FT_UNARY_BODY(libm, avx512, avx2, neon) FT_X86(avx2, x)
 #elif FT_NEON
-#define FT_UNARY_BODY(libm, avx512, avx2, neon) FT_INSTRUCTION(neon, x)
+#define FT_UNARY_BODY(libm, avx512, avx2, neon) FT_ARM(neon, x)
 #else
 #define FT_UNARY_BODY(libm, avx512, avx2, neon) (vf32){FT_EACH_LANE(__builtin_##libm(x[lane]))}
 #endif
@@ -126,7 +130,7 @@ FT_UNARY(floor, floorf, "vrndscaleps $9,", "vroundps $9,", "frintm")
 FT_UNARY(ceil, ceilf, "vrndscaleps $10,", "vroundps $10,", "frintp")
 
 /* ft_max and ft_min give NaN if either operand is NaN. ft_at_least and ft_at_most do the same in one
- * instruction, for a `b` that is known to be a number.
+ * instruction, for a `b` that cannot be NaN.
  *
  * x86 keeps a NaN in only one operand. That one is `a`, the accumulator of a reduction, so the test of `b`
  * stays off the critical path. */
@@ -152,35 +156,43 @@ FT_UNARY(ceil, ceilf, "vrndscaleps $10,", "vroundps $10,", "frintp")
 #define FT_BOUND(op, beats) (vf32){FT_EACH_LANE(b[lane] beats a[lane] ? b[lane] : a[lane])}
 #endif
 
+#define FT_OR_NAN(bound) (vf32)((vi32)ft_##bound(a, b) | (b != b)) /* the test folds for a constant b */
 #if FT_AVX512 && !__clang__
-#define FT_ORDERED(x) __builtin_ia32_cmpps512_mask(x, x, 7, FT_ALL_LANES, FT_CURRENT_ROUNDING)
-#define FT_KEEP_NAN(op, bound) __builtin_ia32_##op##ps512_mask(b, a, b, FT_ORDERED(b), FT_CURRENT_ROUNDING)
+#define FT_KEEP_NAN(op, bound)                 \
+    __builtin_constant_p(b) ? FT_OR_NAN(bound) \
+    : __builtin_ia32_##op##ps512_mask(b, a, b, FT_COMPARE(b, b, FT_ORDERED), FT_CURRENT_ROUNDING)
 #else
-#define FT_KEEP_NAN(op, bound) (vf32)((vi32)ft_##bound(a, b) | (b != b))
+#define FT_KEEP_NAN(op, bound) FT_OR_NAN(bound)
 #endif
 
-#define FT_EXTREMUM(op, bound, beats)                                                      \
+#define FT_EXTREMUM(op, bound, beats)                                                    \
     FT_INLINE f32 ft_##op##_f32(f32 a, f32 b) { return b != b ? b : b beats a ? b : a; } \
-    FT_INLINE vf32 ft_##bound(vf32 a, vf32 b) { return FT_BOUND(op, beats); }              \
+    FT_INLINE vf32 ft_##bound(vf32 a, vf32 b) { return FT_BOUND(op, beats); }            \
     FT_INLINE vf32 ft_##op##_vf32(vf32 a, vf32 b) { return FT_KEEP_NAN(op, bound); }
 #endif
 
 FT_EXTREMUM(max, at_least, >)
 FT_EXTREMUM(min, at_most, <)
 
-/* Memory. `n` counts the leading lanes that are moved; the others load as 0 and touch nothing. */
+/* Memory, for lanes of 32 and 8 bits. Only the first `n` lanes are moved; the others load as 0. */
 
-typedef i32 ft_word __attribute__((may_alias));
-typedef vi32 ft_unaligned __attribute__((may_alias, aligned(4)));
+#define FT_UNALIGNED __attribute__((may_alias, aligned(4)))
+#define FT_FIRST_LANES(n) ((1 << (n)) - 1)
 
-/* 32-bit lanes of any type. n may be anything: it is taken as clamped to 0..FT_LANES. */
+typedef i32 ft_word FT_UNALIGNED;
+typedef vi32 ft_words FT_UNALIGNED;
+typedef FT_VECTOR_OF(i32, 4) ft_quad;
+typedef union {
+    vi32 whole;
+    ft_quad quad[FT_LANES / 4];
+} ft_quads;
+
 FT_INLINE vi32 ft_load_words(const void *p, int n) {
-    if (n >= FT_LANES) return *(const ft_unaligned *)p;
-    if (n <= 0) return (vi32){0};
+    if (n >= FT_LANES) return *(const ft_words *)p;
 #if FT_AVX512
-    return __builtin_ia32_loaddqusi512_mask(p, (vi32){0}, (1 << n) - 1);
+    return __builtin_ia32_loaddqusi512_mask(p, (vi32){0}, FT_FIRST_LANES(n));
 #elif FT_AVX2
-    return __builtin_ia32_maskloadd256(p, (vi32){0, 1, 2, 3, 4, 5, 6, 7} < n);
+    return __builtin_ia32_maskloadd256(p, ft_iota_vi32() < n);
 #else
     return (vi32){FT_EACH_LANE(lane < n ? ((const ft_word *)p)[lane] : 0)};
 #endif
@@ -188,74 +200,117 @@ FT_INLINE vi32 ft_load_words(const void *p, int n) {
 
 FT_INLINE void ft_store_words(void *p, vi32 v, int n) {
     if (n >= FT_LANES) {
-        *(ft_unaligned *)p = v;
-    } else if (n > 0) {
-#if FT_AVX512
-        __builtin_ia32_storedqusi512_mask(p, v, (1 << n) - 1);
-#elif FT_AVX2
-        __builtin_ia32_maskstored256(p, (vi32){0, 1, 2, 3, 4, 5, 6, 7} < n, v);
-#else
-        FT_EACH_LANE(if (lane < n) ((ft_word *)p)[lane] = v[lane]);
-#endif
+        *(ft_words *)p = v;
+        return;
     }
+#if FT_AVX512
+    __builtin_ia32_storedqusi512_mask(p, v, FT_FIRST_LANES(n));
+#else
+    /* In pieces of 4, 2 and 1 lanes. AVX2 has a masked store, but on AMD it is several times slower. */
+    typedef ft_quad quad FT_UNALIGNED;
+    typedef i64 pair FT_UNALIGNED;
+    ft_word *words = p;
+    for (int i = 0; i < n / 4; i++) ((quad *)p)[i] = (ft_quads){v}.quad[i];
+    if (n & 2) *(pair *)(words + (n & ~3)) = ((ft_half)v)[n / 4 * 2];
+    if (n & 1) words[n - 1] = v[n - 1];
+#endif
 }
 
+/* Lane i goes to p[2 * i]. The words between are not written, as they may be another thread's. */
+FT_INLINE void ft_store_even_words(ft_word *p, vi32 v, int n) {
+#if FT_AVX512
+    uint32_t mask = 0x55555555u >> 2 * (FT_LANES - n);
+    vi32 from = ft_iota_vi32() >> 1;
+    __builtin_ia32_storedqusi512_mask(p, ft_shuffle(v, v, from), (uint16_t)mask);
+    if (mask >> 16) __builtin_ia32_storedqusi512_mask(p + 16, ft_shuffle(v, v, from + 8), mask >> 16);
+#else
+    FT_EACH_LANE(if (lane < n) p[2 * lane] = v[lane]);
+#endif
+}
+
+/* On Zen 4 the gather instruction beats inserting lanes one by one at 16 lanes, and ties at 8. */
+#if FT_AVX512
+FT_INLINE vi32 ft_gather_words_vi32(const void *p, vi32 offsets, int n) {
+    return __builtin_ia32_gathersiv16si((vi32){0}, p, offsets, FT_FIRST_LANES(n), 4);
+}
+
+typedef FT_VECTOR_OF(i32, 8) ft_octet;
+
+FT_INLINE ft_octet ft_gather_octet(const void *p, ft_half offsets, uint8_t mask) {
+    if (!mask) return (ft_octet){0};
+    return __builtin_ia32_gatherdiv16si((ft_octet){0}, p, (FT_VECTOR_OF(long long, 8))offsets, mask, 4);
+}
+
+FT_INLINE vi32 ft_gather_words_vi64(const void *p, vi64 offsets, int n) {
+    ft_octet low = ft_gather_octet(p, ft_low(offsets), (uint8_t)FT_FIRST_LANES(n));
+    ft_octet high = ft_gather_octet(p, ft_high(offsets), FT_FIRST_LANES(n) >> 8);
+    vi32 v;
+    __asm__("vinserti32x8 $1, %2, %g1, %0" : "=v"(v) : "v"(low), "v"(high));
+    return v;
+}
+#else
+FT_INLINE vi32 ft_gather_words_vi32(const void *p, vi32 offsets, int n) {
+    return (vi32){FT_EACH_LANE(lane < n ? ((const ft_word *)p)[offsets[lane]] : 0)};
+}
+
+FT_INLINE vi32 ft_gather_words_vi64(const void *p, vi64 offsets, int n) {
+    return (vi32){FT_EACH_LANE(lane < n ? ((const ft_word *)p)[offsets[lane]] : 0)};
+}
+#endif
+
+/* ft_load_bytes zero-extends. ft_store_bytes needs lanes that hold 0 or 1. */
+#if FT_AVX512
 typedef FT_VECTOR_OF(char, 16) ft_bytes;
 
-/* One byte to a lane, zero-extended. */
 FT_INLINE vi32 ft_load_bytes(const uint8_t *p, int n) {
-#if FT_AVX512
     ft_bytes bytes;
-    vi32 v;
     if (n == FT_LANES) __builtin_memcpy(&bytes, p, sizeof bytes);
-    else bytes = __builtin_ia32_loaddquqi128_mask((const void *)p, (ft_bytes){0}, (1 << n) - 1);
-    __asm__("vpmovzxbd %1, %0" : "=v"(v) : "v"(bytes));
-    return v;
-#else
-#if FT_AVX2 || FT_NEON
-    if (n == FT_LANES) {
-        vi32 v;
+    else bytes = __builtin_ia32_loaddquqi128_mask((const void *)p, (ft_bytes){0}, FT_FIRST_LANES(n));
+    return (vi32)FT_X86("vpmovzxbd", bytes);
+}
+
+FT_INLINE void ft_store_bytes(uint8_t *p, vi32 v, int n) {
+    ft_bytes bytes = __builtin_ia32_pmovdb512_mask(v, (ft_bytes){0}, FT_ALL_LANES);
+    if (n == FT_LANES) __builtin_memcpy(p, &bytes, sizeof bytes);
+    else __builtin_ia32_storedquqi128_mask((void *)p, bytes, FT_FIRST_LANES(n));
+}
+#elif FT_AVX2 || FT_NEON
+FT_INLINE vi32 ft_load_bytes(const uint8_t *p, int n) {
+    if (n < FT_LANES) return (vi32){FT_EACH_LANE(lane < n ? p[lane] : 0)};
 #if FT_AVX2
-        double bytes;
-        __builtin_memcpy(&bytes, p, sizeof bytes);
-        __asm__("vpmovzxbd %1, %0" : "=x"(v) : "x"(bytes));
+    double bytes;
+    __builtin_memcpy(&bytes, p, sizeof bytes);
+    return (vi32)FT_X86("vpmovzxbd", bytes);
 #else
-        float bytes;
-        __builtin_memcpy(&bytes, p, sizeof bytes);
-        __asm__("uxtl %0.8h, %1.8b\n\tuxtl %0.4s, %0.4h" : "=w"(v) : "w"(bytes));
-#endif
-        return v;
-    }
-#endif
-    return (vi32){FT_EACH_LANE(lane < n ? p[lane] : 0)};
+    float bytes;
+    vi32 v;
+    __builtin_memcpy(&bytes, p, sizeof bytes);
+    __asm__("uxtl %0.8h, %1.8b\n\tuxtl %0.4s, %0.4h" : "=w"(v) : "w"(bytes));
+    return v;
 #endif
 }
 
-/* One byte from a lane, each of which holds 0 or 1. */
 FT_INLINE void ft_store_bytes(uint8_t *p, vi32 v, int n) {
-#if FT_AVX512
-    ft_bytes bytes = __builtin_ia32_pmovdb512_mask(v, (ft_bytes){0}, FT_ALL_LANES);
-    if (n == FT_LANES) __builtin_memcpy(p, &bytes, sizeof bytes);
-    else __builtin_ia32_storedquqi128_mask((void *)p, bytes, (1 << n) - 1);
-#elif FT_AVX2
-    FT_VECTOR_OF(i32, 4) low = {v[0], v[1], v[2], v[3]}, high = {v[4], v[5], v[6], v[7]};
-    FT_VECTOR_OF(short, 8) shorts = __builtin_ia32_packssdw128(low, high);
+#if FT_AVX2
+    ft_quads quads = {v};
+    FT_VECTOR_OF(short, 8) shorts = __builtin_ia32_packssdw128(quads.quad[0], quads.quad[1]);
     i64 bytes = ((FT_VECTOR_OF(i64, 2))__builtin_ia32_packsswb128(shorts, shorts))[0];
-    __builtin_memcpy(p, &bytes, n);
-#elif FT_NEON
+#else
     __asm__("xtn %0.4h, %0.4s\n\txtn %0.8b, %0.8h" : "+w"(v));
     i32 bytes = v[0];
-    __builtin_memcpy(p, &bytes, n);
-#else
-    FT_EACH_LANE(if (lane < n) p[lane] = (uint8_t)v[lane]);
 #endif
+    __builtin_memcpy(p, &bytes, n);
 }
+#else
+FT_INLINE vi32 ft_load_bytes(const uint8_t *p, int n) { return (vi32){FT_EACH_LANE(lane < n ? p[lane] : 0)}; }
+FT_INLINE void ft_store_bytes(uint8_t *p, vi32 v, int n) { FT_EACH_LANE(if (lane < n) p[lane] = v[lane]); }
+#endif
 
 /* A store that bypasses the cache. Call ft_stream_fence before another thread may read it. */
 FT_INLINE void ft_stream_vf32(f32 *p, vf32 v) {
 #if FT_AVX512 || FT_AVX2
     if ((uintptr_t)p % sizeof v == 0) {
-        __asm__("vmovntps %1, %0" : "=m"(*(ft_unaligned *)p) : "v"(v));
+        __asm__("vmovntps %1, %0" : "=m"(*(ft_words *)p) : "v"(v));
         return;
     }
 #endif

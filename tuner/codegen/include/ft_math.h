@@ -1,7 +1,7 @@
 /* Transcendental functions for generated kernels. Define FT_LANES as 4, 8 or 16 first.
  *
- * exp, log, tanh and erf are vector code. Their polynomials are minimax fits, with the coefficients rounded to
- * float one at a time and the rest fitted again. The other functions call libm for each lane.
+ * exp, log, tanh and erf are vector code. Their polynomials are minimax fits, with the coefficients rounded
+ * to float one at a time and the rest fitted again. The other functions call libm for each lane.
  */
 #ifndef FT_MATH_H
 #define FT_MATH_H
@@ -22,10 +22,12 @@
 #define FT_FRACTION_BITS 23
 
 /* x * factor + term */
-FT_INLINE vf32 ft_affine(vf32 x, f32 factor, vf32 term) { return ft_fma_vf32(x, ft_splat_vf32(factor), term); }
+FT_INLINE vf32 ft_affine(vf32 x, f32 factor, vf32 term) {
+    return ft_fma_vf32(x, ft_splat_vf32(factor), term);
+}
 
 /* One step of Horner's rule. */
-FT_INLINE vf32 ft_horner(vf32 p, vf32 x, f32 coefficient) { return ft_fma_vf32(p, x, ft_splat_vf32(coefficient)); }
+FT_INLINE vf32 ft_horner(vf32 p, vf32 x, f32 term) { return ft_fma_vf32(p, x, ft_splat_vf32(term)); }
 
 /* The float whose biased exponent is in the low bits of `bits`. */
 FT_INLINE vf32 ft_power_of_two(vu32 bits) { return (vf32)(bits << FT_FRACTION_BITS); }
@@ -50,8 +52,7 @@ FT_INLINE vf32 ft_exp_vf32(vf32 x) {
 
 #if FT_AVX512
     /* Lanes that round to 0 are masked off, so they take no slow underflow. */
-    enum { NOT_LESS = 5 };
-    uint16_t live = __builtin_ia32_cmpps512_mask(x, ft_splat_vf32(-104), NOT_LESS, FT_ALL_LANES, FT_CURRENT_ROUNDING);
+    uint16_t live = FT_COMPARE(x, ft_splat_vf32(-104), FT_NOT_LESS);
     return __builtin_ia32_scalefps512_mask(p, n, (vf32){0}, live, FT_CURRENT_ROUNDING);
 #else
     /* 2^n may be no float, but both of its halves are. */
@@ -68,8 +69,8 @@ typedef struct {
 
 FT_INLINE ft_factors ft_factor(vf32 x) {
 #if FT_AVX512
-    vf32 mantissa = FT_INSTRUCTION("vgetmantps $15,", x);
-    return (ft_factors){mantissa, FT_INSTRUCTION("vgetexpps", x) - FT_INSTRUCTION("vgetexpps", mantissa)};
+    vf32 mantissa = FT_X86("vgetmantps $15,", x);
+    return (ft_factors){mantissa, FT_X86("vgetexpps", x) - FT_X86("vgetexpps", mantissa)};
 #else
     /* The bits of a subnormal, read as an integer, are 2^149 times its value. */
     vb32 subnormal = x < 0x1p-126f;
@@ -98,8 +99,8 @@ FT_INLINE vf32 ft_log_vf32(vf32 x) {
     return ft_fma_vf32(p, f, factors.exponent * FT_LN2);
 }
 
-/* tanh(a + r) = (tanh a + tanh r) / (1 + tanh a tanh r). With a = n ln(2) / 2, tanh a is (2^n - 1) / (2^n + 1),
- * and r is so small that three terms give tanh r. */
+/* tanh(a + r) = (tanh a + tanh r) / (1 + tanh a tanh r). With a = n ln(2) / 2, tanh a is
+ * (2^n - 1) / (2^n + 1), and r is so small that three terms give tanh r. */
 FT_INLINE vf32 ft_tanh_vf32(vf32 x) {
     const f32 rounder = FT_ROUNDER + FT_EXPONENT_BIAS;
     x = ft_at_least(ft_at_most(x, ft_splat_vf32(10)), ft_splat_vf32(-10));
@@ -110,16 +111,55 @@ FT_INLINE vf32 ft_tanh_vf32(vf32 x) {
     vf32 t = r * ft_horner(ft_horner(ft_splat_vf32(0.13110726f), square, -0.33331275f), square, 1);
 
     vf32 power = ft_power_of_two((vu32)rounded);
-    vf32 below = -(1 - power), above = 1 + power; /* -(1 - 1) is -0, which keeps the sign of tanh(-0) */
-    return ft_fma_vf32(above, t, below) / ft_fma_vf32(below, t, above);
+    vf32 sum = 1 + power, difference = 1 - power; /* negated below, as -0 keeps the sign of tanh(-0) */
+    return ft_fma_vf32(sum, t, -difference) / ft_fma_vf32(difference, -t, sum);
 }
 
-/* erf(a) = 1 - 2^(a q(a)) for a >= 0. With a q(a) = n + r, that is (1 - 2^n) - 2^n (2^r - 1), in which nothing
- * cancels near 0. */
-FT_INLINE vf32 ft_erf_vf32(vf32 x) {
-    const f32 rounder = FT_ROUNDER + FT_EXPONENT_BIAS;
-    vf32 a = ft_at_most(ft_abs_vf32(x), ft_splat_vf32(4));
+#if FT_AVX512
+/* erf(k * FT_ERF_STEP + t) is a polynomial in t, whose coefficient of t^j is lane k of row j. A register
+ * holds a whole row, and a permute looks it up. */
+#define FT_ERF_STEP (17.0f / 64)
+static const vf32 ft_erf_table[6] = {
+    {0, 0.29282323f, 0.54752845f, 0.740237f, 0.8670583f, 0.93965334f, 0.9757977f, 0.9914503f, 0.997346f,
+     0.9992774f, 0.9998277f, 0.99996406f, 0.99999344f, 0.999999f, 0.9999999f, 1},
+    {1.1283792f, 1.0515082f, 0.850914f, 0.5979623f, 0.36490288f, 0.1933731f, 0.08898772f, 0.03556145f,
+     0.01234082f, 0.0037189808f, 0.0009732381f, 0.0002211717f, 4.3647087e-05f, 7.4799086e-06f, 1.113147e-06f,
+     0},
+    {-1.3917464e-05f, -0.2792947f, -0.4520418f, -0.47650367f, -0.38771427f, -0.2568201f, -0.14182352f,
+     -0.06613251f, -0.026229994f, -0.00889987f, -0.0025784906f, -0.00064434705f, -0.00013619344f,
+     -3.9004466e-05f, -1.5699363e-05f, 0},
+    {-0.3756107f, -0.3010009f, -0.12355988f, 0.053814013f, 0.15299219f, 0.16294007f, 0.12102761f, 0.0701102f,
+     0.0330377f, 0.012929801f, 0.0042533805f, 0.0011850176f, 0.0002810592f, 5.6955483e-05f, 9.888365e-06f, 0},
+    {-0.0060786954f, 0.13166799f, 0.18232395f, 0.1371617f, 0.048425652f, -0.02239981f, -0.048927642f,
+     -0.042466365f, -0.026067238f, -0.01202672f, -0.0052020433f, -0.0016400791f, -0.0005736524f,
+     0.0006539374f, 0.00063661725f, 0},
+    {0.13483317f, 0.073587626f, -0.00078970595f, -0.059184562f, -0.06597124f, -0.03697424f, -0.0051728683f,
+     0.010946755f, 0.0124469455f, 0.008073577f, 0.0038282753f, 0.0014287368f, 0.000433372f, 0.00010882825f,
+     2.285879e-05f, 0},
+};
 
+FT_INLINE vf32 ft_erf_coefficient(int j, vf32 k) {
+    vf32 coefficient;
+    __asm__("vpermps %1, %2, %0" : "=v"(coefficient) : "v"(ft_erf_table[j]), "v"(k));
+    return coefficient;
+}
+
+FT_INLINE vf32 ft_positive_erf(vf32 a) {
+    vf32 k = ft_affine(a, 1 / FT_ERF_STEP, ft_splat_vf32(FT_ROUNDER));
+    vf32 t = ft_affine(k - FT_ROUNDER, -FT_ERF_STEP, a);
+
+    vf32 p = ft_erf_coefficient(5, k);
+    p = ft_fma_vf32(p, t, ft_erf_coefficient(4, k));
+    p = ft_fma_vf32(p, t, ft_erf_coefficient(3, k));
+    p = ft_fma_vf32(p, t, ft_erf_coefficient(2, k));
+    p = ft_fma_vf32(p, t, ft_erf_coefficient(1, k));
+    return ft_fma_vf32(p, t, ft_erf_coefficient(0, k));
+}
+#else
+/* erf(a) = 1 - 2^(a q(a)) for a >= 0. With a q(a) = n + r, that is (1 - 2^n) - 2^n (2^r - 1), in which
+ * nothing cancels near 0. */
+FT_INLINE vf32 ft_positive_erf(vf32 a) {
+    const f32 rounder = FT_ROUNDER + FT_EXPONENT_BIAS;
     vf32 q = ft_splat_vf32(-5.9755264e-05f);
     q = ft_horner(q, a, 0.0005573468f);
     q = ft_horner(q, a, -0.0018281081f);
@@ -139,7 +179,13 @@ FT_INLINE vf32 ft_erf_vf32(vf32 x) {
     p = ft_horner(p, r, 0.6931472f);
 
     vf32 power = ft_power_of_two((vu32)rounded);
-    vf32 size = ft_fma_vf32(-(power * r), p, 1 - power);
+    return ft_fma_vf32(-(power * r), p, 1 - power);
+}
+#endif
+
+/* erf is odd, and from 4 on it rounds to 1. */
+FT_INLINE vf32 ft_erf_vf32(vf32 x) {
+    vf32 size = ft_positive_erf(ft_at_most(ft_abs_vf32(x), ft_splat_vf32(4)));
     return (vf32)((vi32)size | ((vi32)x & INT32_MIN));
 }
 
@@ -149,25 +195,27 @@ FT_INLINE f32 ft_log_f32(f32 x) { return ft_log_vf32(ft_splat_vf32(x))[0]; }
 FT_INLINE f32 ft_tanh_f32(f32 x) { return ft_tanh_vf32(ft_splat_vf32(x))[0]; }
 FT_INLINE f32 ft_erf_f32(f32 x) { return ft_erf_vf32(ft_splat_vf32(x))[0]; }
 
-/* libm, declared under other names: the compiler evaluates a function that it knows by its own means when an
- * argument is constant, and could round it differently from the same call elsewhere. */
-#define FT_QUOTE(text) #text
-#define FT_SYMBOL(prefix, name) __asm__(FT_QUOTE(prefix) #name)
-#define FT_LIBM(op, name, parameters) \
-    f32 ft_##op##_f32 parameters FT_SYMBOL(__USER_LABEL_PREFIX__, name) __attribute__((const, nothrow));
+/* Hides a constant from the compiler, which would otherwise evaluate or rewrite a call of libm by its own
+ * means and round it differently from the same call elsewhere. */
+FT_INLINE f32 ft_opaque(f32 x) {
+    __asm__("" : "+r"(x));
+    return x;
+}
 
-#define FT_LIBM_UNARY(op)                                                          \
-    FT_LIBM(op, op##f, (f32))                                                      \
-    static __attribute__((const, noinline, unused)) vf32 ft_##op##_vf32(vf32 x) {  \
+#define FT_OUT_OF_LINE static __attribute__((const, noinline, unused))
+
+#define FT_LIBM_UNARY(op)                                                             \
+    FT_INLINE f32 ft_##op##_f32(f32 x) { return __builtin_##op##f(ft_opaque(x)); }    \
+    FT_OUT_OF_LINE vf32 ft_##op##_vf32(vf32 x) {                                      \
         for (int lane = 0; lane < FT_LANES; lane++) x[lane] = ft_##op##_f32(x[lane]); \
-        return x;                                                                  \
+        return x;                                                                     \
     }
 
-#define FT_LIBM_BINARY(op, name)                                                           \
-    FT_LIBM(op, name, (f32, f32))                                                          \
-    static __attribute__((const, noinline, unused)) vf32 ft_##op##_vf32(vf32 x, vf32 y) {  \
-        for (int lane = 0; lane < FT_LANES; lane++) x[lane] = ft_##op##_f32(x[lane], y[lane]); \
-        return x;                                                                          \
+#define FT_LIBM_BINARY(op, libm)                                                                       \
+    FT_INLINE f32 ft_##op##_f32(f32 x, f32 y) { return __builtin_##libm(ft_opaque(x), ft_opaque(y)); } \
+    FT_OUT_OF_LINE vf32 ft_##op##_vf32(vf32 x, vf32 y) {                                               \
+        for (int lane = 0; lane < FT_LANES; lane++) x[lane] = ft_##op##_f32(x[lane], y[lane]);         \
+        return x;                                                                                      \
     }
 
 FT_LIBM_BINARY(pow, powf)

@@ -13,13 +13,7 @@
 FT_INLINE vf32 ft_splat_vf32(f32 x) { return (vf32){FT_EACH_LANE(x)}; }
 FT_INLINE vi32 ft_splat_vi32(i32 x) { return (vi32){0} + x; }
 FT_INLINE vb32 ft_splat_vb32(b32 x) { return (vb32){0} + x; }
-FT_INLINE vi64 ft_join(ft_half low, ft_half high) { return (ft_halves){.half = {low, high}}.whole; }
-FT_INLINE ft_half ft_low(vi64 v) { return (ft_halves){v}.half[0]; }
-FT_INLINE ft_half ft_high(vi64 v) { return (ft_halves){v}.half[1]; }
-FT_INLINE vi64 ft_splat_vi64(i64 x) { return ft_join((ft_half){0} + x, (ft_half){0} + x); }
-
-FT_INLINE vi32 ft_iota_vi32(void) { return (vi32){FT_EACH_LANE(lane)}; }
-FT_INLINE vi64 ft_iota_vi64(void) { return (vi64){FT_EACH_LANE(lane)}; }
+FT_INLINE vi64 ft_splat_vi64(i64 x) { return (vi64){FT_EACH_LANE(x)}; }
 
 FT_INLINE f32 ft_first_vf32(vf32 v) { return v[0]; }
 FT_INLINE i32 ft_first_vi32(vi32 v) { return v[0]; }
@@ -38,18 +32,17 @@ FT_INLINE vi64 ft_swap_vi64(vi64 v, int distance) {
 
 /* Comparison and selection */
 
-#define FT_COMPARISON(op, is)                                                 \
-    FT_INLINE b32 ft_##op##_f32(f32 a, f32 b) { return -(a is b); }           \
-    FT_INLINE b32 ft_##op##_i32(i32 a, i32 b) { return -(a is b); }           \
-    FT_INLINE b32 ft_##op##_i64(i64 a, i64 b) { return -(a is b); }           \
-    FT_INLINE b32 ft_##op##_b32(b32 a, b32 b) { return -(-a is -b); }         \
-    FT_INLINE vb32 ft_##op##_vf32(vf32 a, vf32 b) { return a is b; }          \
-    FT_INLINE vb32 ft_##op##_vi32(vi32 a, vi32 b) { return a is b; }          \
-    FT_INLINE vb32 ft_##op##_vb32(vb32 a, vb32 b) { return b is a; }          \
-    FT_INLINE vb32 ft_##op##_vi64(vi64 a, vi64 b) {                           \
-        ft_half low = (ft_half)(ft_low(a) is ft_low(b));                      \
-        ft_half high = (ft_half)(ft_high(a) is ft_high(b));                   \
-        return ft_shuffle((vi32)low, (vi32)high, 2 * ft_iota_vi32());         \
+#define FT_COMPARISON(op, is)                                                               \
+    FT_INLINE b32 ft_##op##_f32(f32 a, f32 b) { return -(a is b); }                         \
+    FT_INLINE b32 ft_##op##_i32(i32 a, i32 b) { return -(a is b); }                         \
+    FT_INLINE b32 ft_##op##_i64(i64 a, i64 b) { return -(a is b); }                         \
+    FT_INLINE b32 ft_##op##_b32(b32 a, b32 b) { return -(b is a); /* true is -1 */ }        \
+    FT_INLINE vb32 ft_##op##_vf32(vf32 a, vf32 b) { return a is b; }                        \
+    FT_INLINE vb32 ft_##op##_vi32(vi32 a, vi32 b) { return a is b; }                        \
+    FT_INLINE vb32 ft_##op##_vb32(vb32 a, vb32 b) { return b is a; }                        \
+    FT_INLINE vb32 ft_##op##_vi64(vi64 a, vi64 b) {                                         \
+        vi32 low = (vi32)(ft_low(a) is ft_low(b)), high = (vi32)(ft_high(a) is ft_high(b)); \
+        return ft_shuffle(low, high, 2 * ft_iota_vi32());                                   \
     }
 
 FT_COMPARISON(lt, <)
@@ -57,8 +50,8 @@ FT_COMPARISON(le, <=)
 FT_COMPARISON(eq, ==)
 FT_COMPARISON(ne, !=)
 
-/* Both compilers turn this into a blend, under a mask register where there is one. */
-#define FT_BLEND(mask, a, b) (((mask) & (a)) | (~(mask) & (b)))
+/* One blend, under a mask register where there is one. Without the comparisons, GCC emits two xors. */
+#define FT_BLEND(mask, a, b) ((((mask) < 0) & (a)) | (~((mask) < 0) & (b)))
 
 FT_INLINE f32 ft_select_f32(b32 cond, f32 a, f32 b) { return cond ? a : b; }
 FT_INLINE i32 ft_select_i32(b32 cond, i32 a, i32 b) { return cond ? a : b; }
@@ -69,67 +62,98 @@ FT_INLINE vi32 ft_select_vi32(vb32 cond, vi32 a, vi32 b) { return FT_BLEND(cond,
 FT_INLINE vb32 ft_select_vb32(vb32 cond, vb32 a, vb32 b) { return FT_BLEND(cond, a, b); }
 FT_INLINE vi64 ft_select_vi64(vb32 cond, vi64 a, vi64 b) {
     vi64 wide = __builtin_convertvector(cond, vi64);
-    return FT_BLEND(wide, a, b);
+    return ft_join(FT_BLEND(ft_low(wide), ft_low(a), ft_low(b)),
+                   FT_BLEND(ft_high(wide), ft_high(a), ft_high(b)));
 }
 
 /* Logic and arithmetic. C's operators serve for +, -, *, negation and float division. */
 
-#define FT_BITWISE(T)                                   \
+#define FT_BITWISE(T)                                  \
     FT_INLINE T ft_and_##T(T a, T b) { return a & b; } \
     FT_INLINE T ft_or_##T(T a, T b) { return a | b; }  \
     FT_INLINE T ft_xor_##T(T a, T b) { return a ^ b; } \
     FT_INLINE T ft_not_##T(T a) { return ~a; }
 
 FT_BITWISE(b32)
+FT_BITWISE(i32)
+FT_BITWISE(i64)
 FT_BITWISE(vb32)
+FT_BITWISE(vi32)
+FT_BITWISE(vi64)
 
-/* Division rounds toward zero. The two divisors that can trap, 0 and -1, are replaced by 1, which leaves the
- * remainder right and the quotient off by a factor of that divisor. All of this folds for a constant. */
-#define FT_INTEGER(T, B)                                                                      \
-    FT_BITWISE(T)                                                                             \
-    FT_INLINE T ft_max_##T(T a, T b) { return ft_select_##T(ft_lt_##T(a, b), b, a); }         \
-    FT_INLINE T ft_min_##T(T a, T b) { return ft_select_##T(ft_lt_##T(b, a), b, a); }         \
-    FT_INLINE T ft_abs_##T(T a) { return ft_max_##T(a, -a); }                                 \
-    FT_INLINE B ft_traps_##T(T b) { return ft_eq_##T((b + 1) & ~1, (T){0}); }                 \
-    FT_INLINE T ft_divisor_##T(T b) { return ft_select_##T(ft_traps_##T(b), (T){0} + 1, b); } \
-    FT_INLINE T ft_rem_##T(T a, T b) { return a % ft_divisor_##T(b); }                        \
-    FT_INLINE T ft_div_##T(T a, T b) { return ft_select_##T(ft_traps_##T(b), a * b, a / ft_divisor_##T(b)); }
+#define FT_INTEGER_EXTREMUM(op, beats)                                                                \
+    FT_INLINE i32 ft_##op##_i32(i32 a, i32 b) { return b beats a ? b : a; }                           \
+    FT_INLINE i64 ft_##op##_i64(i64 a, i64 b) { return b beats a ? b : a; }                           \
+    FT_INLINE vi32 ft_##op##_vi32(vi32 a, vi32 b) { return FT_BLEND(b beats a, b, a); }               \
+    FT_INLINE ft_half ft_##op##_half(ft_half a, ft_half b) { return FT_BLEND(b beats a, b, a); }      \
+    FT_INLINE vi64 ft_##op##_vi64(vi64 a, vi64 b) {                                                   \
+        return ft_join(ft_##op##_half(ft_low(a), ft_low(b)), ft_##op##_half(ft_high(a), ft_high(b))); \
+    }
 
-FT_INTEGER(i32, b32)
-FT_INTEGER(i64, b32)
-FT_INTEGER(vi32, vb32)
-FT_INTEGER(vi64, vb32)
-
-FT_INLINE f32 ft_abs_f32(f32 x) { return __builtin_fabsf(x); }
-FT_INLINE vf32 ft_abs_vf32(vf32 x) { return (vf32)((vi32)x & INT32_MAX); }
+FT_INTEGER_EXTREMUM(max, >)
+FT_INTEGER_EXTREMUM(min, <)
 
 FT_INLINE i64 ft_clamp(i64 x, i64 low, i64 high) { return ft_min_i64(ft_max_i64(x, low), high); }
 
+/* Division rounds toward zero. The two divisors that can trap, 0 and -1, are replaced by 1, which leaves the
+ * remainder right and the quotient short of a factor of that divisor. All of this folds for a constant. */
+#define FT_DIVISION(T, traps)                                                       \
+    FT_INLINE T ft_divisor_##T(T b) { return ft_select_##T(traps, (T){0} + 1, b); } \
+    FT_INLINE T ft_rem_##T(T a, T b) { return a % ft_divisor_##T(b); }              \
+    FT_INLINE T ft_div_##T(T a, T b) { return ft_select_##T(traps, a * b, a / ft_divisor_##T(b)); }
+
+FT_DIVISION(i32, -(b == 0 || b == -1))
+FT_DIVISION(i64, -(b == 0 || b == -1))
+FT_DIVISION(vi32, (b == 0) | (b == -1))
+
+/* No vector instruction gives the high half of a 64-bit product. */
+FT_INLINE vi64 ft_rem_vi64(vi64 a, vi64 b) { return (vi64){FT_EACH_LANE(ft_rem_i64(a[lane], b[lane]))}; }
+FT_INLINE vi64 ft_div_vi64(vi64 a, vi64 b) { return (vi64){FT_EACH_LANE(ft_div_i64(a[lane], b[lane]))}; }
+
+FT_INLINE i32 ft_abs_i32(i32 x) { return ft_max_i32(x, -x); }
+FT_INLINE i64 ft_abs_i64(i64 x) { return ft_max_i64(x, -x); }
+FT_INLINE vi32 ft_abs_vi32(vi32 x) { return ft_max_vi32(x, -x); }
+FT_INLINE vi64 ft_abs_vi64(vi64 x) { return ft_max_vi64(x, -x); }
+FT_INLINE f32 ft_abs_f32(f32 x) { return __builtin_fabsf(x); }
+FT_INLINE vf32 ft_abs_vf32(vf32 x) { return (vf32)((vi32)x & INT32_MAX); }
+
 /* Casts */
 
-#define FT_CAST(From, To)                                      \
+#define FT_CAST(From, To)                                        \
     FT_INLINE To ft_cast_##From##_##To(From x) { return (To)x; } \
     FT_INLINE v##To ft_cast_v##From##_v##To(v##From x) { return __builtin_convertvector(x, v##To); }
 
 FT_CAST(i32, f32)
-FT_CAST(i64, f32)
 FT_CAST(i32, i64)
 FT_CAST(i64, i32)
 
-/* Rounds toward zero and saturates; NaN gives 0. C converts only what is in range, from -limit to below it. */
-#define FT_SATURATING_CAST(To, limit, largest)                                                        \
-    FT_INLINE To ft_cast_f32_##To(f32 x) {                                                            \
-        return x < limit ? (To)(x < -limit ? -limit : x) : x >= limit ? largest : 0;                  \
-    }                                                                                                 \
-    FT_INLINE v##To ft_cast_vf32_v##To(vf32 x) {                                                      \
-        vf32 in_range = ft_select_vf32(x < limit, ft_at_least(x, ft_splat_vf32(-limit)), (vf32){0});  \
-        return ft_select_v##To(x >= limit, ft_splat_v##To(largest), __builtin_convertvector(in_range, v##To)); \
+#if __aarch64__ && __clang__
+/* Clang's vector conversion, which its vectoriser would also pick, rounds twice by way of double. */
+FT_INLINE f32 ft_cast_i64_f32(i64 x) {
+    f32 y;
+    __asm__("scvtf %s0, %1" : "=w"(y) : "r"(x));
+    return y;
+}
+FT_INLINE vf32 ft_cast_vi64_vf32(vi64 x) { return (vf32){FT_EACH_LANE(ft_cast_i64_f32(x[lane]))}; }
+#else
+FT_CAST(i64, f32)
+#endif
+
+/* Rounds toward zero and saturates; NaN gives 0. C may convert only values in [-limit, limit). */
+#define FT_SATURATING_CAST(To, limit, largest)                                                       \
+    FT_INLINE To ft_cast_f32_##To(f32 x) {                                                           \
+        return x < limit ? (To)(x < -limit ? -limit : x) : x >= limit ? largest : 0;                 \
+    }                                                                                                \
+    FT_INLINE v##To ft_cast_vf32_v##To(vf32 x) {                                                     \
+        vf32 in_range = ft_select_vf32(x < limit, ft_at_least(x, ft_splat_vf32(-limit)), (vf32){0}); \
+        v##To truncated = __builtin_convertvector(in_range, v##To);                                  \
+        return ft_select_v##To(x >= limit, ft_splat_v##To(largest), truncated);                      \
     }
 
 FT_SATURATING_CAST(i32, 0x1p31f, INT32_MAX)
 FT_SATURATING_CAST(i64, 0x1p63f, INT64_MAX)
 
-#define FT_BOOL_CASTS(T, B, one)                                          \
+#define FT_BOOL_CASTS(T, B, one)                                        \
     FT_INLINE B ft_cast_##T##_##B(T x) { return ft_ne_##T(x, (T){0}); } \
     FT_INLINE T ft_cast_##B##_##T(B x) { return ft_select_##T(x, one, (T){0}); }
 
@@ -165,32 +189,68 @@ FT_INLINE void ft_store_vi64(i64 *p, vi64 v, int n) {
     if (2 * n > FT_LANES) ft_store_words(p + FT_LANES / 2, (vi32)ft_high(v), 2 * n - FT_LANES);
 }
 
+/* Element `at` of p for each active lane, one lane at a time. */
+#define FT_READ(V, at) (V){FT_EACH_LANE(lane < n ? p[at] : 0)}
+#define FT_WRITE(at, value) FT_EACH_LANE(if (lane < n) p[at] = value)
+
 /* The first n lanes in reverse order; the rest stay. */
 FT_INLINE vi32 ft_reverse(vi32 v, int n) {
     vi32 lanes = ft_iota_vi32();
     return ft_shuffle(v, v, ft_select_vi32(lanes < n, n - 1 - lanes, lanes));
 }
 
-/* Element `at` of p in each lane, one at a time. */
-#define FT_READ_vf32(at) (vf32){FT_EACH_LANE(lane < n ? p[at] : 0)}
-#define FT_READ_vi32(at) (vi32){FT_EACH_LANE(lane < n ? p[at] : 0)}
-#define FT_READ_vi64(at) (vi64){FT_EACH_LANE(lane < n ? p[at] : 0)}
-#define FT_READ_vb32(at) (FT_READ_vi32(at) > 0)
-#define FT_WRITE(at, values) FT_EACH_LANE(if (lane < n) p[at] = values[lane])
+/* Lane i is p[2 * i]. Nothing past the last of those is read. */
+FT_INLINE vi32 ft_load_even_words(const ft_word *p, int n) {
+    vi32 from = 2 * ft_iota_vi32(), low = ft_load_words(p, 2 * n - 1);
+    if (2 * n <= FT_LANES) return ft_shuffle(low, (vi32){0}, from);
+    if (n < FT_LANES) return ft_shuffle(low, ft_load_words(p + FT_LANES, 2 * n - 1 - FT_LANES), from);
+    /* Two whole vectors that overlap by a word need no mask. */
+    vi32 high = ft_load_words(p + FT_LANES - 1, FT_LANES);
+    return ft_shuffle(low, high, ft_select_vi32(from < FT_LANES, from, from + 1));
+}
 
-#define FT_INDEXED(V, E, I, stored)                                                                \
-    FT_INLINE V ft_gather_##V##_##I(const E *p, I offsets, int n) { return FT_READ_##V(offsets[lane]); } \
-    FT_INLINE void ft_scatter_##V##_##I(E *p, I offsets, V v, int n) { FT_WRITE(offsets[lane], (stored)); }
+#define FT_STRIDED_WORDS(V, E)                                                    \
+    FT_INLINE V ft_load_strided_##V(const E *p, i64 stride, int n) {              \
+        if (stride == -1) return (V)ft_reverse(ft_load_words(p - (n - 1), n), n); \
+        if (stride == 2) return (V)ft_load_even_words((const ft_word *)p, n);     \
+        return FT_READ(V, lane * stride);                                         \
+    }                                                                             \
+    FT_INLINE void ft_store_strided_##V(E *p, i64 stride, V v, int n) {           \
+        if (stride == -1) ft_store_words(p - (n - 1), ft_reverse((vi32)v, n), n); \
+        else if (stride == 2) ft_store_even_words((ft_word *)p, (vi32)v, n);      \
+        else FT_WRITE(lane * stride, v[lane]);                                    \
+    }
 
-#define FT_STRIDED(V, E, stored)                                                                   \
-    FT_INDEXED(V, E, vi32, stored)                                                                 \
-    FT_INDEXED(V, E, vi64, stored)                                                                 \
-    FT_INLINE V ft_load_strided_##V(const E *p, i64 stride, int n) { return FT_READ_##V(lane * stride); } \
-    FT_INLINE void ft_store_strided_##V(E *p, i64 stride, V v, int n) { FT_WRITE(lane * stride, (stored)); }
+FT_STRIDED_WORDS(vf32, f32)
+FT_STRIDED_WORDS(vi32, i32)
 
-FT_STRIDED(vf32, f32, v)
-FT_STRIDED(vi32, i32, v)
-FT_STRIDED(vi64, i64, v)
-FT_STRIDED(vb32, uint8_t, v & 1)
+FT_INLINE vi64 ft_load_strided_vi64(const i64 *p, i64 stride, int n) { return FT_READ(vi64, lane * stride); }
+FT_INLINE void ft_store_strided_vi64(i64 *p, i64 stride, vi64 v, int n) { FT_WRITE(lane * stride, v[lane]); }
+
+FT_INLINE vb32 ft_load_strided_vb32(const uint8_t *p, i64 stride, int n) {
+    if (stride == -1) return ft_reverse(ft_load_vb32(p - (n - 1), n), n);
+    return FT_READ(vi32, lane * stride) > 0;
+}
+
+FT_INLINE void ft_store_strided_vb32(uint8_t *p, i64 stride, vb32 v, int n) {
+    if (stride == -1) ft_store_vb32(p - (n - 1), ft_reverse(v, n), n);
+    else FT_WRITE(lane * stride, v[lane] & 1);
+}
+
+/* A scatter writes lanes in order, so the last of several with one offset wins. */
+#define FT_INDEXED(I)                                                                                        \
+    FT_INLINE vf32 ft_gather_vf32_##I(const f32 *p, I at, int n) {                                           \
+        return (vf32)ft_gather_words_##I(p, at, n);                                                          \
+    }                                                                                                        \
+    FT_INLINE vi32 ft_gather_vi32_##I(const i32 *p, I at, int n) { return ft_gather_words_##I(p, at, n); }   \
+    FT_INLINE vi64 ft_gather_vi64_##I(const i64 *p, I at, int n) { return FT_READ(vi64, at[lane]); }         \
+    FT_INLINE vb32 ft_gather_vb32_##I(const uint8_t *p, I at, int n) { return FT_READ(vi32, at[lane]) > 0; } \
+    FT_INLINE void ft_scatter_vf32_##I(f32 *p, I at, vf32 v, int n) { FT_WRITE(at[lane], v[lane]); }         \
+    FT_INLINE void ft_scatter_vi32_##I(i32 *p, I at, vi32 v, int n) { FT_WRITE(at[lane], v[lane]); }         \
+    FT_INLINE void ft_scatter_vi64_##I(i64 *p, I at, vi64 v, int n) { FT_WRITE(at[lane], v[lane]); }         \
+    FT_INLINE void ft_scatter_vb32_##I(uint8_t *p, I at, vb32 v, int n) { FT_WRITE(at[lane], v[lane] & 1); }
+
+FT_INDEXED(vi32)
+FT_INDEXED(vi64)
 
 #endif
