@@ -13,7 +13,7 @@ import time
 import zipfile
 from pathlib import Path
 
-import tuner
+from tuner.api import build, tune
 from tuner.errors import FusetuneError
 from tuner.report import OnProgress, Progress, Report
 from tuner.settings import Settings
@@ -39,8 +39,8 @@ def attempt(claim: Claim) -> None:
 def _perform(submission: Submission, bundle: Path, progress: OnProgress) -> Report:
     graph, options = submission.load_graph(), submission.task.options.model_dump()
     if submission.task.kind == "build":
-        return tuner.build(graph, bundle, **options)
-    return tuner.tune(graph, inputs=submission.inputs, export=bundle, progress=progress, **options)
+        return build(graph, bundle, **options)
+    return tune(graph, inputs=submission.inputs, export=bundle, progress=progress, **options)
 
 
 def _progress_recorder(claim: Claim) -> OnProgress:
@@ -66,6 +66,8 @@ def _zipped(folder: Path) -> bytes:
 
 
 if __name__ == "__main__":
-    # The whole group, to include any compiler that is running.
-    when_parent_ends(lambda: os.killpg(os.getpid(), signal.SIGKILL))
-    attempt(Claim(connect(Settings().database), job_id=sys.argv[1], worker_id=sys.argv[2]))
+    engine = connect(Settings().database)
+    if job_id := sys.stdin.readline().strip():
+        # The whole group, to include any compiler that is running.
+        when_parent_ends(lambda: os.killpg(os.getpid(), signal.SIGKILL))
+        attempt(Claim(engine, job_id, worker_id=sys.argv[1]))

@@ -1,6 +1,6 @@
 """Child processes that end with their parent, however it ends.
 
-The child's standard input is a pipe that nobody writes to. The kernel closes it when the parent dies.
+The child's standard input is a pipe from the parent, which the kernel closes when the parent dies.
 """
 
 import os
@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 
 
 def spawn(module: str, *arguments: str, **environment: str) -> subprocess.Popen[bytes]:
@@ -19,6 +20,13 @@ def spawn(module: str, *arguments: str, **environment: str) -> subprocess.Popen[
         env=os.environ | environment,
         start_new_session=True,
     )
+
+
+def tell(child: subprocess.Popen[bytes], line: str) -> None:
+    """Sends a line, for the child to read before it calls `when_parent_ends`. A dead child ignores it."""
+    assert child.stdin is not None
+    with suppress(BrokenPipeError):
+        os.write(child.stdin.fileno(), f"{line}\n".encode())
 
 
 def when_parent_ends(action: Callable[[], object]) -> None:

@@ -3,8 +3,6 @@
 import logging
 import os
 import signal
-import subprocess
-import tempfile
 import threading
 import time
 import uuid
@@ -21,11 +19,12 @@ from tuner.settings import Settings
 from tuner.store.database import connect
 from workers import heartbeat, lifeline, logs
 from workers.queue import APPLICATION, APPLICATION_VERSION, WORKFLOW, queue_name
+from workers.standby import Standby
 from workers.store import Claim
 
 TARGETS: tuple[str, ...] = get_args(Options.model_fields["target"].annotation)
 MAX_ATTEMPTS = 3
-_POLL_SECONDS = 0.25
+_POLL_SECONDS = 0.5
 
 log = logging.getLogger("fusetune.worker")
 
@@ -41,6 +40,7 @@ class Worker:
         # DBOS limits concurrency per queue, and a worker may listen to several.
         self._busy = threading.Lock()
         self._stopping = threading.Event()
+        self._standby = Standby(self._id)
 
     def run(self) -> None:
         """Works until SIGINT or SIGTERM, then returns any unfinished job to the queue."""
@@ -112,18 +112,16 @@ class Worker:
 
     def _run_attempt(self, claim: Claim) -> int | None:
         """The exit status of the attempt's process, or None if it had to be cut short."""
-        with (
-            tempfile.TemporaryDirectory(prefix="fusetune-job-", ignore_cleanup_errors=True) as scratch,
-            lifeline.spawn("workers.attempt", claim.job_id, self._id, TMPDIR=scratch) as process,
-        ):
-            try:
-                while not self._stopping.is_set():
-                    with suppress(subprocess.TimeoutExpired):
-                        return process.wait(_POLL_SECONDS)
-                return None
-            finally:
-                with suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
+        if not self._standby.is_alive():
+            self._renew_standby()
+        try:
+            return self._standby.run(claim.job_id, self._stopping)
+        finally:
+            self._renew_standby()
+
+    def _renew_standby(self) -> None:
+        self._standby.close()
+        self._standby = Standby(self._id)
 
     def _keep_watch(self) -> None:
         judge_from = time.monotonic()
@@ -146,6 +144,7 @@ class Worker:
         DBOS.destroy()
         self._stopping.set()
         with self._busy, suppress(OperationalError):
+            self._standby.close()
             heartbeat.leave(self._engine, self._id)
 
 
