@@ -12,12 +12,12 @@ from numpy.typing import ArrayLike
 
 from tuner.errors import InputError
 from tuner.graph.graph import Graph, Operation
-from tuner.graph.operators.draft import PRIVATE, Draft
-from tuner.graph.operators.registry import Meaning, Operator, find_operator
-from tuner.graph.operators.rules import checked_shape
+from tuner.graph.operators.draft import Draft
+from tuner.graph.operators.registry import OPERATORS, Meaning, Operator, find_operator
+from tuner.graph.operators.rules import PRIVATE, checked_shape
 from tuner.graph.tensor import Array, DType, Scalar, Tensor
 
-_REFUSED_IN_NAMES = re.compile(f"[\0\ud800-\udfff{PRIVATE}]")
+REFUSED_IN_NAMES = re.compile(f"[\0\ud800-\udfff{PRIVATE}]")
 _NAMES_IN_A_MESSAGE = 8
 
 
@@ -39,7 +39,7 @@ def some(names: Sequence[str]) -> str:
 def check_name(name: str) -> None:
     if not name:
         raise InputError("a name must not be empty")
-    if found := _REFUSED_IN_NAMES.search(name):
+    if found := REFUSED_IN_NAMES.search(name):
         raise InputError(f"the name {name!r} must not contain {found[0]!a}")
 
 
@@ -49,8 +49,8 @@ def typed(value: ArrayLike, dtype: DType) -> Array:
         given = np.asarray(value)
     except ValueError:
         raise InputError("the values are not rectangular") from None
-    if given.dtype == dtype.numpy:
-        return given
+    if given.dtype == dtype.numpy:  # a file's bools may hold any byte, and kernels expect 0 or 1
+        return np.asarray(given.view(np.uint8) != 0) if dtype is DType.BOOL else given
     if given.dtype.kind in "biuf":
         with np.errstate(all="ignore"):
             made = given.astype(dtype.numpy)
@@ -61,7 +61,7 @@ def typed(value: ArrayLike, dtype: DType) -> Array:
 
 class GraphBuilder:
     def __init__(self, name: str) -> None:
-        with blaming("graph"):
+        with blaming("the graph's name"):
             check_name(name)
         self._name = name
         self._tensors: dict[str, Tensor] = {}
@@ -100,7 +100,7 @@ class GraphBuilder:
                 if sizes != array.shape:
                     raise InputError(f"the values have shape {list(array.shape)}, not {list(sizes)}")
                 tensor = Tensor(name, sizes, element_type)
-                self._values[name] = array
+                self._values[name] = np.ascontiguousarray(array)
             self._constants.append(self._declare(tensor))
         return tensor
 
@@ -128,19 +128,42 @@ class GraphBuilder:
     ) -> tuple[Tensor, ...]:
         """The general form of `add`, in which the outputs have names of their own."""
         name = self._fresh_name(operator) if name is None else name
-        with blaming(f"node {name!r}"):
-            check_name(name)
-            if name in self._operations:
-                raise InputError("another node has this name")
-            definition = find_operator(operator)
-        with blaming(f"node {name!r} ({operator})"):
-            operation = draft_operation(
-                definition, self._as_tensors(definition, operands), attributes, name, outputs
-            )
-            for tensor in operation.outputs:
-                self._declare(tensor)
-        self._operations[name] = operation
-        return operation.outputs
+        with blaming(f"node {name!r}" + f" ({operator})" * (operator in OPERATORS)):
+            return self.include(self.draft(operator, operands, attributes, name, outputs))
+
+    def draft(
+        self,
+        operator: str,
+        operands: Sequence[Tensor | Scalar],
+        attributes: Mapping[str, object],
+        name: str,
+        outputs: Sequence[str] | None,
+    ) -> Operation:
+        """A checked operation that is not in the graph yet, for a frontend that may fold it instead."""
+        check_name(name)
+        definition = find_operator(operator)
+        definition.check_operand_count(len(operands))
+        inputs = self._as_tensors(definition, operands)
+        draft = Draft(name, outputs)
+        try:
+            meaning = definition.define(draft, *inputs, **definition.complete_attributes(attributes))
+        except OverflowError as error:  # such as the length of a row, in the mean of int32
+            raise InputError(str(error)) from None
+        return Operation(
+            name=name,
+            operator=operator,
+            kind=definition.kind,
+            inputs=tuple(inputs),
+            outputs=tuple(draft.outputs),
+            stages=tuple(draft.stages),
+            meaning=_returning_arrays(meaning),
+            stage_kinds=definition.stage_kinds,
+        )
+
+    def include(self, operation: Operation) -> tuple[Tensor, ...]:
+        if self._operations.setdefault(operation.name, operation) is not operation:
+            raise InputError("another node has this name")
+        return tuple(map(self._declare, operation.outputs))
 
     def note(self, text: str) -> None:
         self._notes.append(text)
@@ -191,9 +214,9 @@ class GraphBuilder:
 
     def _as_tensors(self, operator: Operator, operands: Sequence[Tensor | Scalar]) -> list[Tensor]:
         tensors = [self._known(operand) for operand in operands if isinstance(operand, Tensor)]
-        numbers = [operand for operand in operands if not isinstance(operand, Tensor | bool)]
-        shared = operator.numbers or next((t.dtype for t in tensors if t.dtype is not DType.BOOL), None)
-        shared = shared or _natural_type(sum(numbers))
+        types = [tensor.dtype for tensor in tensors if tensor.dtype is not DType.BOOL]
+        natural = DType.INT64 if all(isinstance(each, Tensor | int) for each in operands) else DType.FLOAT32
+        shared = operator.numbers or next(iter(types), natural)
         return [
             operand
             if isinstance(operand, Tensor)
@@ -205,32 +228,6 @@ class GraphBuilder:
         fill = typed(value, dtype).item()
         name = f"{fill!r}{PRIVATE}{dtype}"
         return self._tensors.setdefault(name, Tensor(name, (), dtype, fill))
-
-
-def draft_operation(
-    operator: Operator,
-    operands: Sequence[Tensor],
-    attributes: Mapping[str, object],
-    name: str,
-    outputs: Sequence[str] | None,
-) -> Operation:
-    """An operation that belongs to no graph yet."""
-    operator.check_operand_count(len(operands))
-    draft = Draft(name, outputs)
-    try:
-        meaning = operator.define(draft, *operands, **operator.complete_attributes(attributes))
-    except OverflowError as error:
-        raise InputError(str(error)) from None
-    return Operation(
-        name=name,
-        operator=operator.name,
-        kind=operator.kind,
-        inputs=tuple(operands),
-        outputs=tuple(draft.outputs),
-        stages=tuple(draft.stages),
-        meaning=_returning_arrays(meaning),
-        stage_kinds=operator.stage_kinds,
-    )
 
 
 def _returning_arrays(meaning: Meaning) -> Meaning:

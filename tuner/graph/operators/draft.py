@@ -6,12 +6,9 @@ from dataclasses import dataclass, field
 from tuner.errors import InputError
 from tuner.graph.expr import Expr
 from tuner.graph.index import Index
-from tuner.graph.operators.rules import checked_shape
+from tuner.graph.operators.rules import PRIVATE, checked_shape
 from tuner.graph.stage import Stage
 from tuner.graph.tensor import Tensor
-
-PRIVATE = "\N{PROPORTION}"
-"""In the name of every tensor that the user did not name, and refused in the names that users give."""
 
 At = tuple[Index, ...]
 Formula = Callable[[At], Expr]

@@ -205,12 +205,16 @@ def pad(
         if value.elements != 1 or mode != "constant":
             raise InputError(f"the value {describe(value)} must be one element, with mode 'constant'")
     kept = [
-        range(max(-low, 0), size - max(-high, 0)) for size, (low, high) in zip(x.shape, pads, strict=True)
+        range(size)[max(-low, 0) : max(size + high, 0)]
+        for size, (low, high) in zip(x.shape, pads, strict=True)
     ]
-    added = [(max(low, 0), max(high, 0)) for low, high in pads]
-    for d, places in enumerate(kept):
-        if places.start > places.stop or (not places and any(added[d]) and mode != "constant"):
+    shape = [size + low + high for size, (low, high) in zip(x.shape, pads, strict=True)]
+    added = []
+    for d, (places, size) in enumerate(zip(kept, shape, strict=True)):
+        if size < 0 or (size and not places and mode != "constant"):
             raise InputError(f"pads {list(pads[d])} leave too little of axis {d} of {describe(x)}")
+        before = min(max(pads[d][0], 0), size)
+        added.append((before, size - before - len(places)))
 
     def formula(at: At) -> Expr:
         sides = list(zip(at, kept, added, strict=True))
@@ -229,7 +233,7 @@ def pad(
             return np.pad(cropped, added, mode) if x.rank else cropped
         return np.pad(cropped, added, constant_values=0 if border is None else border.reshape(()))
 
-    draft.output([len(places) + sum(both) for places, both in zip(kept, added, strict=True)], formula)
+    draft.output(shape, formula)
     return meaning
 
 

@@ -9,6 +9,9 @@ from tuner.graph.expr import Expr, load
 from tuner.graph.index import Index
 from tuner.graph.tensor import DType, Shape, Tensor
 
+PRIVATE = "\N{PROPORTION}"
+"""In the name of every tensor that the user did not name, and refused in the names that users give."""
+
 MAX_RANK = 16
 MAX_ELEMENTS = 2**48
 """More than any memory holds, and few enough that no offset overflows 64 bits."""
@@ -48,6 +51,8 @@ def check_types(allowed: Collection[DType], first: Tensor, *others: Tensor) -> N
 
 
 def describe(tensor: Tensor) -> str:
+    if PRIVATE in tensor.name:  # the only operands without a user's name are numbers
+        return f"the number {tensor.fill} ({tensor.dtype})"
     return f"{tensor.name!r} ({tensor.dtype}{list(tensor.shape)})"
 
 

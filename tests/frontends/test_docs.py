@@ -1,0 +1,55 @@
+"""docs/graphs.md keeps in step with the code. A failure shows the text that the page should hold."""
+
+import json
+import re
+from collections import defaultdict
+from inspect import Parameter
+from pathlib import Path
+
+from tuner.frontends import read_graph
+from tuner.frontends.onnx.converters import CONVERTERS
+from tuner.graph.operators import OPERATORS
+
+PAGE = (Path(__file__).parents[2] / "docs" / "graphs.md").read_text(encoding="utf-8")
+
+
+def operand(parameter):
+    if parameter.kind is Parameter.VAR_POSITIONAL:
+        return f"{parameter.name}..."
+    return parameter.name if parameter.default is Parameter.empty else f"[{parameter.name}]"
+
+
+def attribute(parameter):
+    if parameter.default is Parameter.empty:
+        return f"`{parameter.name}`"
+    return f"`{parameter.name}` = {json.dumps(parameter.default)}"
+
+
+def operator_table():
+    alike = defaultdict(list)
+    for name, operator in OPERATORS.items():
+        operands, attributes = map(operand, operator.operands), map(attribute, operator.attributes.values())
+        alike[operator.kind, ", ".join(operands), ", ".join(attributes)].append(f"`{name}`")
+    rows = [
+        f"| {', '.join(sorted(names))} | {kind.name} | {operands} | {attributes} |"
+        for (kind, operands, attributes), names in sorted(
+            alike.items(), key=lambda row: (row[0][0], min(row[1]))
+        )
+    ]
+    return "\n".join(
+        ["| Operator | Kind | Operands | Attributes, with defaults |", "|---|---|---|---|", *rows]
+    )
+
+
+def test_the_operator_table_is_the_registry():
+    assert re.search(r"\| Operator \| Kind .*?(?=\n\n)", PAGE, re.DOTALL)[0] == operator_table()
+
+
+def test_the_onnx_operators_are_those_converted():
+    listed = re.search(r"with these operators:\n\n(.*?)\.\n\n", PAGE, re.DOTALL)[1]
+    assert re.split(r",\s", listed) == sorted(CONVERTERS)
+
+
+def test_the_example_reads():
+    example = re.search(r"```json\n(.*?)```", PAGE, re.DOTALL)[1]
+    assert read_graph(example.encode(), name="example").outputs[0].shape == (64, 16)

@@ -1,0 +1,47 @@
+"""Tells a file's format, and hands it to that reader."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from tuner.errors import InputError
+from tuner.frontends.bindings import Bindings
+from tuner.frontends.json_graph import read_json
+from tuner.graph.builder import REFUSED_IN_NAMES
+from tuner.graph.graph import Graph
+from tuner.graph.tensor import Array
+
+FORMATS = ("onnx", "json")
+
+_JSON_START = re.compile(rb"[\xef\xbb\xbf\xfe\xff\0\s]*[{\[]")  # after any byte order mark and blanks
+
+
+def read_graph(
+    data: bytes,
+    *,
+    name: str,
+    format: str | None = None,
+    dims: Mapping[str, int] = {},
+    const: Sequence[str] = (),
+    constants: Mapping[str, Array] = {},
+    folder: Path | None = None,
+) -> Graph:
+    """The graph in `data`, or an InputError that says what is wrong with it.
+
+    `dims` binds symbolic dimensions. `const` holds globs of inputs to make constants. `constants` gives or
+    replaces values, and makes an input of that name a constant. `folder` is where ONNX external data may lie;
+    without it, external data is refused.
+    """
+    if format not in (None, *FORMATS):
+        raise InputError(f"unknown format {format!r}; use {' or '.join(FORMATS)}")
+    if not data or data.isspace():
+        raise InputError("the graph file is empty")
+    # A file's name need not be valid text, and its graph should be read all the same.
+    name = REFUSED_IN_NAMES.sub("_", name) or "graph"
+    bindings = Bindings(dims, const, constants)
+    if format == "json" or (format is None and _JSON_START.match(data)):
+        return read_json(data, name, bindings)
+
+    from tuner.frontends.onnx.reader import read_onnx  # importing onnx takes a fifth of a second
+
+    return read_onnx(data, name, bindings, folder)

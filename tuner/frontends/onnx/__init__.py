@@ -1,0 +1,1 @@
+"""Reads binary ONNX models."""

@@ -1,0 +1,91 @@
+"""The tensors of a model being read, and the folding of its shape arithmetic."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from tuner.errors import InputError
+from tuner.graph.builder import GraphBuilder
+from tuner.graph.tensor import Array, Scalar, Tensor
+
+SMALL = 4096
+"""The most elements that an operand or a result of folding may have."""
+
+_FOLDING_BYTES = 128 * 2**20
+
+
+class Scope:
+    """An operation is folded if its operands are literals and its results are small.
+
+    Literals are scalars, small integer constants such as shapes, and what was folded from them. Weights are
+    not, so they stay arguments that a user can replace.
+    """
+
+    def __init__(self, builder: GraphBuilder, names: Iterable[str], folder: Path | None) -> None:
+        self.builder = builder
+        self.folder = folder
+        self.tensors: dict[str, Tensor] = {}
+        self.consulted: set[str] = set()
+        """The tensors whose values have shaped the graph."""
+        self._literals: dict[str, Array] = {}
+        self._names = set(names)
+        self._suffixes: Counter[str] = Counter()
+        self._folded_bytes = 0
+
+    def fresh_name(self, stem: str) -> str:
+        name = stem
+        while name in self._names:
+            self._suffixes[stem] += 1
+            name = f"{stem}_{self._suffixes[stem]}"
+        self._names.add(name)
+        return name
+
+    def enter(self, tensor: Tensor, value: Array | None = None, *, folded: bool = False) -> Tensor:
+        self.tensors[tensor.name] = tensor
+        literal = folded or tensor.elements <= 1 or not tensor.dtype.is_float
+        if value is not None and literal and tensor.elements <= SMALL:
+            self._literals[tensor.name] = value
+        return tensor
+
+    def constant(self, name: str, value: Array, *, folded: bool = False) -> Tensor:
+        return self.enter(self.builder.constant(name, value), value, folded=folded)
+
+    def filled(self, name: str, shape: Sequence[int], value: Array) -> Tensor:
+        return self.enter(self.builder.constant(name, value, shape=shape))
+
+    def is_literal(self, tensor: Tensor) -> bool:
+        return tensor.name in self._literals or (tensor.fill is not None and tensor.elements <= SMALL)
+
+    def literal(self, tensor: Tensor) -> Array:
+        self.consulted.add(tensor.name)
+        if tensor.fill is None:
+            return self._literals[tensor.name]
+        return np.broadcast_to(np.asarray(tensor.fill, tensor.dtype.numpy), tensor.shape)
+
+    def reserve(self, size: int) -> None:
+        """Called before folding allocates, so that a small file cannot take much memory."""
+        self._folded_bytes += size
+        if self._folded_bytes > _FOLDING_BYTES:
+            raise InputError(f"computing it while reading would take more than {_FOLDING_BYTES >> 20} MiB")
+
+    def apply(
+        self,
+        operator: str,
+        operands: Sequence[Tensor | Scalar],
+        attributes: Mapping[str, object],
+        name: str,
+        outputs: Sequence[str],
+    ) -> list[Tensor]:
+        operation = self.builder.draft(operator, operands, attributes, name, outputs)
+        if not all(map(self.is_literal, operation.inputs)) or any(
+            t.elements > SMALL for t in operation.outputs
+        ):
+            return [self.enter(tensor) for tensor in self.builder.include(operation)]
+        self.reserve(sum(tensor.bytes for tensor in operation.outputs))
+        with np.errstate(all="ignore"):
+            results = zip(
+                operation.outputs, operation.meaning(*map(self.literal, operation.inputs)), strict=True
+            )
+            return [self.constant(t.name, value.astype(t.dtype.numpy), folded=True) for t, value in results]
