@@ -141,7 +141,7 @@ def fingerprint(root: Node) -> str:
 
     def spell(field: object) -> str:
         if isinstance(field, Node):
-            return cast(str, vars(field)["digest"])
+            return cast(str, vars(field).get("digest") or fingerprint(field))  # a reducer is no child
         return f"({','.join(map(spell, field))})" if isinstance(field, tuple) else repr(field)
 
     for current in postorder([root], lambda part: "digest" not in vars(part)):

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from functools import cached_property
+from typing import Any, Literal, Self, cast
 
 import numpy as np
 
 from tuner.graph.expr import Const, Expr, apply, const
 from tuner.graph.index import Axis, Index, as_index
-from tuner.graph.node import Node, Replacements, node, replace
+from tuner.graph.node import Node, Replacements, node, replace, substitute
 from tuner.graph.tensor import DType, Scalar
 
 Monoid = Literal["add", "mul", "max", "min", "and", "or"]
+Sharing = Literal["serial", "static", "dynamic"]
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,7 @@ class Steps:
 
     lanes: int = 1
     unroll: int = 1
-    sharing: Literal["serial", "static", "dynamic"] = "serial"
+    sharing: Sharing = "serial"
     """How iterations are dealt to threads."""
 
     @property
@@ -47,6 +49,11 @@ class Loop(Node):
     def is_whole(self) -> bool:
         return self.start.within(0, 0) and self.stop.within(self.axis.extent, self.axis.extent)
 
+    @cached_property
+    def span(self) -> int:
+        """How many values the loop covers, at most."""
+        return max(min(self.axis.extent, (self.stop - self.start).bounds[1]), 0)
+
     def stepping(self, steps: Steps) -> Loop:
         return Loop(self.axis, self.start, self.stop, steps)
 
@@ -65,7 +72,7 @@ class Loop(Node):
 
 
 class Nest(Node):
-    """A node that binds axes: its loops, outermost first."""
+    """A node that binds axes. Its first field is its loops, outermost first."""
 
     loops: tuple[Loop, ...]
 
@@ -76,8 +83,17 @@ class Nest(Node):
     def body(self) -> tuple[Node, ...]:
         return self.children[len(self.loops) :]
 
-    def with_loops(self, loops: Sequence[Loop]) -> Nest:
-        raise NotImplementedError
+    def with_loops(self, loops: Sequence[Loop]) -> Self:
+        _, *rest = (getattr(self, name) for name in cast(Any, self).__match_args__)
+        return type(self)(tuple(loops), *rest)  # type: ignore[call-arg]
+
+    def rebound(self, loops: Sequence[Loop], values: Mapping[Axis, Index]) -> Self:
+        """This nest over other loops, given each old axis in terms of the new ones."""
+        rebuilt = cast(Self, self.rebuild(cast(Replacements, lambda part: substitute(part, values))))
+        return rebuilt.with_loops([substitute(loop, values) for loop in loops])
+
+    def renamed(self, axes: Sequence[Axis]) -> Self:
+        return self.rebound(self.loops, dict(zip(self.binds(), axes, strict=True)))
 
 
 @node
@@ -128,9 +144,6 @@ class Reduce(Nest):
     @property
     def results(self) -> tuple[Expr, ...]:
         return tuple(Result(self, number, init.dtype) for number, init in enumerate(self.reducer.init))
-
-    def with_loops(self, loops: Sequence[Loop]) -> Reduce:
-        return Reduce(tuple(loops), self.reducer, self.terms)
 
     def parts(self) -> tuple[Node, ...]:
         return *self.loops, *self.terms

@@ -9,8 +9,8 @@ from functools import cached_property
 
 from tuner.graph.expr import Expr, Load
 from tuner.graph.index import Axis, Index, as_index, flatten
-from tuner.graph.node import find, replace
-from tuner.graph.reduction import Reduce
+from tuner.graph.node import Node, find, rewrite, substitute
+from tuner.graph.reduction import Nest, Reduce
 from tuner.graph.tensor import Shape, Tensor
 
 
@@ -49,8 +49,8 @@ class Stage:
         return tuple(dict.fromkeys(load.tensor for load in self.loads))
 
     @cached_property
-    def reduction_axes(self) -> tuple[Axis, ...]:
-        return tuple(dict.fromkeys(axis for reduce in find(Reduce, self.body) for axis in reduce.binds()))
+    def reductions(self) -> tuple[Reduce, ...]:
+        return tuple(find(Reduce, self.body))
 
     @cached_property
     def viewed(self) -> Tensor | None:
@@ -62,8 +62,16 @@ class Stage:
 
     def at(self, indices: Sequence[Index], fresh: Callable[[int], Axis]) -> Expr:
         """The element at `indices`. Reductions take `fresh` axes, so that none captures the caller's."""
-        values: dict[Axis, Index] = {axis: fresh(axis.extent) for axis in self.reduction_axes}
-        return replace(self.body, values | dict(zip(self.axes, indices, strict=True)))
+
+        def rename(part: Node) -> Node:
+            return (
+                part.renamed([fresh(axis.extent) for axis in part.binds()])
+                if isinstance(part, Nest)
+                else part
+            )
+
+        body = rewrite(self.body, rename) if self.reductions else self.body
+        return substitute(body, dict(zip(self.axes, indices, strict=True)))
 
     def check(self) -> None:
         """Raises ValueError unless every axis is bound and every load is provably in bounds."""

@@ -1,0 +1,133 @@
+"""The functions that `tuner` exports. docs/python.md describes them."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from tuner.bundle.write import require_exportable, write_bundle
+from tuner.errors import InputError, UnavailableError
+from tuner.frontends import read_graph
+from tuner.frontends.arrays import read_arrays
+from tuner.fusion.dataflow import Dataflow
+from tuner.graph.builder import blaming, some, typed
+from tuner.graph.graph import Graph
+from tuner.graph.tensor import Array
+from tuner.measure.memory import require_room_to_check, require_room_to_run
+from tuner.options import Options
+from tuner.report import OnProgress, Report
+from tuner.search.clock import Clock
+from tuner.search.session import Session
+from tuner.search.site import Site
+
+Arrays = str | Path | bytes | Mapping[str, Array]
+"""Arrays by name, or an .npz or .safetensors file, or its content."""
+
+
+def load_graph(
+    source: str | Path | bytes,
+    *,
+    name: str | None = None,
+    format: str | None = None,
+    dims: Mapping[str, int] | None = None,
+    const: Sequence[str] = (),
+    constants: Arrays | None = None,
+) -> Graph:
+    """Reads a file, or a file's content. Content can refer to no other file."""
+    path = None if isinstance(source, bytes) else Path(source)
+    return read_graph(
+        _content(source),
+        name=name or (path.stem.encode(errors="replace").decode() if path else "graph"),
+        format=format,
+        dims=dims or {},
+        const=[const] if isinstance(const, str) else const,
+        constants=_arrays(constants),
+        folder=path.parent if path else None,
+    )
+
+
+def tune(
+    graph: Graph,
+    *,
+    inputs: Arrays | None = None,
+    export: str | Path | None = None,
+    progress: OnProgress | None = None,
+    **options: object,
+) -> Report:
+    """Searches and measures, unless the log already answers."""
+    chosen = Options.of(**options)
+    clock = Clock(chosen.budget, progress)
+    flow, given = Dataflow(graph), _inputs(graph, inputs)
+    require_room_to_check(flow)
+    site = Site.equipped(chosen)
+    if not site.is_local:
+        raise UnavailableError(
+            f"this machine is not {chosen.device!r}: it can predict and build for it, but not tune"
+        )
+    if export is not None:
+        require_exportable(graph, Path(export), chosen)
+    with Session(flow, site, chosen, given) as session:
+        if not session.is_answered_by_log:
+            session.search(clock)
+        if export is not None:
+            clock.report("writing the bundle")
+            _export(session, Path(export))
+        return session.report()
+
+
+def predict(graph: Graph, *, inputs: Arrays | None = None, **options: object) -> Report:
+    """Answers from the log and the cost model. Nothing is compiled or run."""
+    chosen, flow = Options.of(**options), Dataflow(graph)
+    require_room_to_run(flow)
+    with Session(flow, Site.described(chosen), chosen, _inputs(graph, inputs)) as session:
+        return session.report()
+
+
+def build(graph: Graph, export: str | Path, *, inputs: Arrays | None = None, **options: object) -> Report:
+    """Writes a bundle with no search."""
+    chosen, flow = Options.of(**options), Dataflow(graph)
+    require_room_to_run(flow)
+    site, given = Site.equipped(chosen), _inputs(graph, inputs)
+    require_exportable(graph, Path(export), chosen)
+    with Session(flow, site, chosen, given) as session:
+        _export(session, Path(export))
+        return session.report()
+
+
+def check_tunable(graph: Graph, inputs: Arrays | None = None) -> None:
+    """Raises the InputError that `tune` would, at once."""
+    _inputs(graph, inputs)
+    require_room_to_check(Dataflow(graph))
+
+
+def _export(session: Session, folder: Path) -> None:
+    program, checked = session.exportable()
+    site = session.site
+    compiler = site.compiler if site.is_local else None
+    write_bundle(
+        folder, session.flow.graph, program, session.options, site.rig.device, compiler, checked=checked
+    )
+
+
+def _inputs(graph: Graph, source: Arrays | None) -> dict[str, Array]:
+    declared = {tensor.name: tensor for tensor in graph.inputs}
+    given = {}
+    for name, value in _arrays(source).items():
+        if name not in declared:
+            raise InputError(
+                f"values are given for {name!r}, but the inputs are {some(list(declared)) or 'none'}"
+            )
+        with blaming(f"input {name!r}"):
+            given[name] = typed(value, declared[name].dtype)
+            if given[name].shape != declared[name].shape:
+                raise InputError(f"its shape is {list(declared[name].shape)}, not {list(given[name].shape)}")
+    return given
+
+
+def _arrays(source: Arrays | None) -> Mapping[str, Array]:
+    return read_arrays(_content(source)) if isinstance(source, str | Path | bytes) else source or {}
+
+
+def _content(source: str | Path | bytes) -> bytes:
+    try:
+        return source if isinstance(source, bytes) else Path(source).read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read {source!s}: {error.strerror}") from None

@@ -1,0 +1,128 @@
+"""Writes a program as a folder that needs nothing of fusetune."""
+
+import json
+import shutil
+from importlib.resources import files
+from pathlib import Path
+from string import Template
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from tuner.codegen.c import print_model, support_headers
+from tuner.errors import InputError, TuningError
+from tuner.graph.graph import Graph
+from tuner.graph.tensor import Tensor
+from tuner.lowering.program import Program
+from tuner.measure.compiler import Compiler, flags_for
+from tuner.measure.failure import Failure
+from tuner.options import Options
+from tuner.target.device import Device
+from tuner.target.isa import INSTRUCTION_SETS
+
+_FILES = ("model.c", "model.h", "model.py", "libmodel.so", "Makefile", "constants.bin", "manifest.json")
+
+
+def require_exportable(graph: Graph, folder: Path, options: Options) -> None:
+    """So that no search is spent on a bundle that cannot be written, and no file of the user's is replaced."""
+    if options.bind_constants and (
+        missing := [t.name for t in graph.constants if t.name not in graph.values]
+    ):
+        raise InputError(f"constants {missing} have no values to bind: give them with --constants")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        TemporaryDirectory(dir=folder).cleanup()
+    except OSError as error:
+        raise InputError(f"cannot export to {folder}: {error.strerror}") from None
+    is_bundle = all((folder / name).exists() for name in ("manifest.json", "model.h", "ft_math.h"))
+    if not is_bundle and (taken := [name for name in _FILES if (folder / name).exists()]):
+        raise InputError(
+            f"cannot export to {folder}: it is not a bundle, and its {taken[0]} would be replaced"
+        )
+
+
+def write_bundle(
+    folder: Path,
+    graph: Graph,
+    program: Program,
+    options: Options,
+    device: Device,
+    compiler: Compiler | None,
+    *,
+    checked: bool,
+) -> None:
+    """With no `compiler`, the library is left for `make` to build on the device."""
+    values = {
+        t: np.asarray(graph.values[t.name]).tobytes() for t in graph.constants if t.name in graph.values
+    }
+    bound = values if options.bind_constants else {}
+    sources = print_model(program, bound)
+    with TemporaryDirectory(dir=folder, prefix=".export-") as staging_name:
+        staging = Path(staging_name)
+        manifest = {
+            "format": 1,
+            "graph": graph.name,
+            "plan": options.plan,
+            "inputs": [_described(tensor) for tensor in graph.inputs],
+            "constants": _store_constants(staging / "constants.bin", graph, values, options.bind_constants),
+            "outputs": [_described(tensor) for tensor in graph.outputs],
+            "kernels": [
+                {"operators": launch.call.covers, "key": launch.call.kernel.key} for launch in program.run
+            ],
+            "checked": checked,
+            "device": _needed(device),
+        }
+        texts = {
+            **sources,
+            **support_headers(),
+            "Makefile": Template(_template("Makefile")).substitute(flags=" ".join(flags_for(device))),
+            "model.py": _template("model.py.txt"),
+            "manifest.json": json.dumps(manifest, indent=2) + "\n",
+        }
+        for name, text in texts.items():
+            (staging / name).write_text(text, encoding="utf-8")
+        try:
+            if compiler:
+                compiler.build(staging, sources, flags_for(device))
+        except Failure as failure:
+            raise TuningError(f"the bundle does not compile: {failure.detail}") from None
+        for name in _FILES:
+            (folder / name).unlink(missing_ok=True)
+        for path in staging.iterdir():
+            shutil.move(path, folder / path.name)
+
+
+def _store_constants(
+    path: Path, graph: Graph, values: dict[Tensor, bytes], bound: bool
+) -> list[dict[str, object]]:
+    entries = [
+        _described(tensor) | {"stored": tensor in values, "bound": bound} for tensor in graph.constants
+    ]
+    if not bound:
+        with path.open("wb") as file:
+            for tensor, entry in zip(graph.constants, entries, strict=True):
+                if tensor in values:
+                    file.write(bytes(-file.tell() % 64))
+                    entry["offset"] = file.tell()
+                    file.write(values[tensor])
+    return entries
+
+
+def _described(tensor: Tensor) -> dict[str, object]:
+    return {"name": tensor.name, "shape": tensor.shape, "dtype": tensor.dtype}
+
+
+def _needed(device: Device) -> dict[str, object]:
+    (isa,) = (isa for isa in INSTRUCTION_SETS if isa.name == device.isa)
+    features = [feature.lower().replace("fma3", "fma") for feature in isa.features]  # as Linux names them
+    return {
+        "target": device.target,
+        "name": device.name,
+        "isa": isa.name,
+        "features": features,
+        "threads": device.threads,
+    }
+
+
+def _template(name: str) -> str:
+    return (files("tuner.bundle") / "templates" / name).read_text(encoding="utf-8")

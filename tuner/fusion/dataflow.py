@@ -1,0 +1,236 @@
+"""A graph as plans see it: numbered units of stages, and the links between them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from functools import cached_property
+from hashlib import sha256
+from itertools import pairwise
+
+from tuner.fusion.kernel import Call
+from tuner.graph.expr import Load, load
+from tuner.graph.graph import Graph, Operation
+from tuner.graph.index import unflatten
+from tuner.graph.node import Node, rewrite
+from tuner.graph.stage import Kind, Stage
+from tuner.graph.tensor import Tensor
+
+Group = frozenset[int]
+"""The numbers of the units that run as one kernel."""
+
+
+class Role(Enum):
+    COMPUTE = auto()
+    VIEW = auto()
+    """Renames memory. Its readers read the tensor underneath, in whatever group they are."""
+    SETUP = auto()
+    """Depends on constants alone, so it runs once, when a bundle loads."""
+    COPY = auto()
+    """Writes an output that no operation does: an input, a constant, or a repeat of another output."""
+
+
+@dataclass(frozen=True)
+class Unit:
+    """The least that a plan moves: an operation, or one stage of an operation that Relay takes apart."""
+
+    operation: int | None
+    kind: Kind
+    role: Role
+    stages: tuple[Stage, ...]
+
+
+@dataclass(frozen=True)
+class Edge:
+    """Two operations that could share a kernel: producer and consumer, or siblings that read one tensor."""
+
+    first: int
+    second: int
+    links: tuple[tuple[int, int], ...]
+    """The pairs of their units that touch."""
+    shared: Tensor | None = None
+    """What siblings both read."""
+
+
+class Dataflow:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.units: list[Unit] = []
+        self.producers: list[list[int]] = []
+        self.constants = set(graph.constants)
+        """With the results of set-up."""
+        self.underlying: dict[Tensor, Tensor] = {}
+        """For each view, the tensor that holds its memory."""
+        self.writer: dict[Tensor, int] = {}
+        self._calls: dict[Group, Call | None] = {}
+        self._returned = set(graph.outputs)
+        for number, operation in enumerate(graph.operations):
+            self._add_operation(number, operation)
+        self.outputs = self._give_each_output_a_writer()
+        self._returned = set(self.outputs)
+        self.consumers: list[list[int]] = [[] for _ in self.units]
+        for consumer, producers in enumerate(self.producers):
+            for producer in producers:
+                self.consumers[producer].append(consumer)
+        self.readers = self._find_readers()
+
+    @cached_property
+    def key(self) -> str:
+        """Equal for graphs that differ only in names and in the values of their weights."""
+        graph = self.graph
+        stages = [stage for unit in self.units for stage in unit.stages]
+        whole = Call.of(stages, self.outputs, constants=self.constants)
+        arguments = {tensor: number for number, tensor in enumerate((*graph.inputs, *graph.constants))}
+        described = (
+            whole.kernel.key,
+            [arguments[tensor] for tensor in whole.inputs],
+            [(unit.operation, unit.kind.value, len(unit.stages)) for unit in self.units],
+            self.producers,
+        )
+        return sha256(repr(described).encode()).hexdigest()[:32]
+
+    @cached_property
+    def edges(self) -> list[Edge]:
+        links: dict[tuple[int, int], list[tuple[int, int]]] = defaultdict(list)
+        for consumer, producers in enumerate(self.producers):
+            for producer in producers:
+                first, second = self.units[producer].operation, self.units[consumer].operation
+                if first is not None and second is not None and first != second:
+                    links[first, second].append((producer, consumer))
+        edges = {pair: Edge(*pair, tuple(touching)) for pair, touching in links.items()}
+        for edge in self._siblings():
+            edges.setdefault((edge.first, edge.second), edge)
+        return [edges[pair] for pair in sorted(edges, key=lambda pair: pair[::-1])]
+
+    @cached_property
+    def units_of(self) -> list[Group]:
+        """For each operation."""
+        members: list[set[int]] = [set() for _ in self.graph.operations]
+        for number, unit in enumerate(self.units):
+            if unit.operation is not None:
+                members[unit.operation].add(number)
+        return [frozenset(group) for group in members]
+
+    @cached_property
+    def neighbours(self) -> list[set[int]]:
+        """For each unit, those that share an edge or an operation with it."""
+        found = [
+            set() if unit.operation is None else set(self.units_of[unit.operation]) for unit in self.units
+        ]
+        for one, other in (link for edge in self.edges for link in edge.links):
+            found[one].add(other)
+            found[other].add(one)
+        return found
+
+    def is_fusable(self, unit: int) -> bool:
+        return self.units[unit].role in (Role.COMPUTE, Role.VIEW)
+
+    def is_setup(self, group: Group) -> bool:
+        return self.units[min(group)].role is Role.SETUP
+
+    def names(self, group: Group) -> list[str]:
+        operations = dict.fromkeys(self.units[unit].operation for unit in sorted(group))
+        return [self.graph.operations[number].name for number in operations if number is not None]
+
+    def call(self, group: Group) -> Call | None:
+        """The kernel that runs a group, unless the group has nothing to write."""
+        if group not in self._calls:
+            stages = [
+                s for unit in sorted(group) for s in self.units[unit].stages if s.output in self.readers
+            ]
+            written = [stage.output for stage in stages]
+            outputs = [t for t in written if t in self._returned or not self.readers[t] <= group]
+            final = [tensor for tensor in outputs if self.readers[tensor] <= group]
+            self._calls[group] = (
+                Call.of(stages, outputs, constants=self.constants, final=final, covers=self.names(group))
+                if outputs
+                else None
+            )
+        return self._calls[group]
+
+    def _add_operation(self, number: int, operation: Operation) -> None:
+        role = self._role(operation)
+        if operation.stage_kinds and role is Role.COMPUTE:
+            parts = [(kind, (s,)) for kind, s in zip(operation.stage_kinds, operation.stages, strict=True)]
+        else:
+            parts = [(operation.kind, operation.stages)]
+        # An empty operand is never loaded, but the user still sees its edge.
+        unread = set(operation.inputs).difference(*(stage.inputs for stage in operation.stages))
+        for kind, stages in parts:
+            self._add_unit(Unit(number, kind, role, stages), unread if stages is parts[-1][1] else ())
+        if role is Role.SETUP:
+            self.constants.update(operation.outputs)
+        if role is Role.VIEW:
+            for stage in operation.stages:
+                assert stage.viewed is not None
+                self.underlying[stage.output] = self.underlying.get(stage.viewed, stage.viewed)
+
+    def _role(self, operation: Operation) -> Role:
+        if not self._returned.isdisjoint(operation.outputs):
+            return Role.COMPUTE
+        if all(stage.viewed for stage in operation.stages):
+            return Role.VIEW
+        read = {self.underlying.get(tensor, tensor) for tensor in operation.inputs if tensor.fill is None}
+        # A broadcast constant is cheaper to recompute than to keep.
+        grows = sum(t.elements for t in operation.outputs) > sum(t.elements for t in read)
+        return Role.SETUP if read <= self.constants and not grows else Role.COMPUTE
+
+    def _add_unit(self, unit: Unit, also_reads: Iterable[Tensor] = ()) -> None:
+        read = {*also_reads, *(tensor for stage in unit.stages for tensor in stage.inputs)}
+        self.producers.append(sorted({self.writer[tensor] for tensor in read if tensor in self.writer}))
+        self.writer.update((stage.output, len(self.units)) for stage in unit.stages)
+        self.units.append(replace(unit, stages=tuple(map(self._see_through_views, unit.stages))))
+
+    def _see_through_views(self, stage: Stage) -> Stage:
+        def direct(part: Node) -> Node:
+            if isinstance(part, Load) and (base := self.underlying.get(part.tensor)):
+                return load(base, unflatten(part.offset, base.shape))
+            return part
+
+        return replace(stage, body=rewrite(stage.body, direct))
+
+    def _give_each_output_a_writer(self) -> tuple[Tensor, ...]:
+        taken = {tensor.name for tensor in (*self.graph.inputs, *self.graph.constants, *self.writer)}
+        outputs: dict[Tensor, None] = {}
+        for tensor in self.graph.outputs:
+            if tensor in outputs or tensor not in self.writer:
+                name = tensor.name
+                while name in taken:
+                    name += "'"
+                taken.add(name)
+                copy = Stage.define(name, tensor.shape, lambda at, source=tensor: load(source, at))  # type: ignore[misc]
+                self._add_unit(Unit(None, Kind.elemwise, Role.COPY, (copy,)))
+                tensor = copy.output
+            outputs[tensor] = None
+        return tuple(outputs)
+
+    def _find_readers(self) -> dict[Tensor, set[int]]:
+        """The units that read each tensor. A tensor that no output depends on is absent, and is not computed."""
+        readers: dict[Tensor, set[int]] = {tensor: set() for tensor in self.outputs if tensor.elements}
+        for number, unit in reversed(list(enumerate(self.units))):
+            for stage in reversed(unit.stages):
+                for tensor in stage.inputs if stage.output in readers else ():
+                    readers.setdefault(tensor, set()).add(number)
+        return readers
+
+    def _siblings(self) -> Iterable[Edge]:
+        """Neighbours among the readers of each tensor, so that there are no more pairs than readers."""
+        for tensor, readers in self.readers.items():
+            if tensor in self.constants:
+                continue
+            for one, other in pairwise(sorted(filter(self.is_fusable, readers))):
+                first, second = self.units[one].operation, self.units[other].operation
+                assert first is not None and second is not None
+                if first != second and not self._leads_to(self.units_of[first], self.units_of[second]):
+                    yield Edge(first, second, ((one, other),), tensor)
+
+    def _leads_to(self, sources: Group, targets: Group) -> bool:
+        reached, frontier = set(sources), list(sources)
+        last = max(targets)
+        while frontier:
+            further = {unit for unit in self.consumers[frontier.pop()] if unit <= last} - reached
+            reached |= further
+            frontier.extend(further)
+        return not reached.isdisjoint(targets)

@@ -1,0 +1,37 @@
+"""The plan that fuses all it may."""
+
+from collections.abc import Callable, Sequence
+
+from tuner.fusion.dataflow import Dataflow, Group
+from tuner.fusion.plan import MAX_GROUP, Plan, components
+
+
+def fused_plan(flow: Dataflow, accepts: Callable[[Group], bool]) -> Plan:
+    """Merges groups until `accepts` refuses every further merger."""
+
+    def admissible(group: Group) -> bool:
+        return len(group) <= MAX_GROUP and all(map(flow.is_fusable, group)) and accepts(group)
+
+    def coarsen(operations: Sequence[Group]) -> list[Group]:
+        # Trying whole runs first keeps long chains from being lowered once for each of their prefixes.
+        groups = []
+        for part in components(flow, frozenset[int]().union(*operations)):
+            members = [operation for operation in operations if operation <= part]
+            if len(members) == 1 or admissible(part):
+                groups.append(part)
+            else:
+                half = len(members) // 2
+                groups += coarsen(members[:half]) + coarsen(members[half:])
+        return groups
+
+    operations = [group for group in flow.units_of if flow.is_fusable(min(group))]
+    plan = Plan.unfused(flow).replacing(operations, coarsen(operations))
+    settled = None
+    while settled != plan:
+        settled = plan
+        for edge in flow.edges:
+            if not plan.fuses(edge):
+                merged = plan.merging(edge)
+                if all(map(admissible, merged.groups - plan.groups)):
+                    plan = merged
+    return plan

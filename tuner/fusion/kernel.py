@@ -1,0 +1,86 @@
+"""A fused group in canonical form: what is lowered, timed and logged."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from hashlib import sha256
+
+from tuner.graph.expr import Load
+from tuner.graph.node import Node, fingerprint, rewrite
+from tuner.graph.stage import Stage
+from tuner.graph.tensor import Tensor
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """Holds none of the user's names, so equal groups share trials and no name can reach generated code."""
+
+    key: str
+    inputs: tuple[Tensor, ...] = field(compare=False)
+    stages: tuple[Stage, ...] = field(compare=False)
+    outputs: tuple[Tensor, ...] = field(compare=False)
+    final: frozenset[Tensor] = field(compare=False)
+    """The outputs that no later kernel reads."""
+
+    @cached_property
+    def definitions(self) -> dict[Tensor, Stage]:
+        return {stage.output: stage for stage in self.stages}
+
+    @property
+    def bytes(self) -> int:
+        return sum(tensor.bytes for tensor in (*self.inputs, *self.outputs))
+
+    def __str__(self) -> str:
+        inputs, outputs = (", ".join(map(str, tensors)) for tensors in (self.inputs, self.outputs))
+        return "\n  ".join([f"kernel({inputs}) -> {outputs}", *map(str, self.stages)])
+
+
+@dataclass(frozen=True)
+class Call:
+    """A kernel, bound to the tensors of a graph."""
+
+    kernel: Kernel
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    computes: tuple[Tensor, ...]
+    """The graph's tensor for each of the kernel's stages."""
+    covers: tuple[str, ...] = field(default=(), compare=False)
+    """The user's names for the operations."""
+
+    @staticmethod
+    def of(
+        stages: Sequence[Stage],
+        outputs: Sequence[Tensor],
+        *,
+        constants: Collection[Tensor] = (),
+        final: Collection[Tensor] = (),
+        covers: Sequence[str] = (),
+    ) -> Call:
+        computes = tuple(stage.output for stage in stages)
+        read = dict.fromkeys(tensor for stage in stages for tensor in stage.inputs)
+        inputs = tuple(tensor for tensor in read if tensor not in computes)
+        canonical = {
+            tensor: replace(tensor, name=f"{prefix}{number}")
+            for prefix, tensors in (("t", computes), ("in", inputs), ("out", outputs))
+            for number, tensor in enumerate(tensors)
+        }
+
+        def anonymous(part: Node) -> Node:
+            return Load(canonical[part.tensor], part.indices, part.dtype) if isinstance(part, Load) else part
+
+        bodies = tuple(Stage(canonical[s.output], s.axes, rewrite(s.body, anonymous)) for s in stages)
+        described = (
+            [(str(stage.output), stage.axes, fingerprint(stage.body)) for stage in bodies],
+            [tensor in constants for tensor in inputs],
+            [tensor in final for tensor in outputs],
+        )
+        kernel = Kernel(
+            key=sha256(repr(described).encode()).hexdigest()[:32],
+            inputs=tuple(canonical[tensor] for tensor in inputs),
+            stages=bodies,
+            outputs=tuple(canonical[tensor] for tensor in outputs),
+            final=frozenset(canonical[tensor] for tensor in outputs if tensor in final),
+        )
+        return Call(kernel, inputs, tuple(outputs), computes, tuple(covers))

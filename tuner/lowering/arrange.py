@@ -1,0 +1,51 @@
+"""Puts the stores into loops, and the loops into tasks for threads."""
+
+from collections.abc import Sequence
+from math import ceil, prod
+
+from tuner.graph.index import Axis, unflatten
+from tuner.graph.reduction import Loop, Steps
+from tuner.lowering.nests import Each, Store
+from tuner.lowering.outline import Outline
+from tuner.lowering.schedule import Schedule
+
+
+def arrange(outline: Outline, schedule: Schedule, lanes: int) -> Each:
+    """Stores share the outer loops that they have in common. No two tasks write the same element."""
+    named = {axis.name: axis for axis in outline.axes}
+    order = [named[name] for name in schedule.order] or list(outline.axes)
+    loops = [Loop.over(axis).stepping(schedule.steps(axis, lanes)) for axis in order]
+    nests = _nest(outline.stores, loops)
+    return Each((), tuple(_in_tasks(nest, f"task{number}", schedule) for number, nest in enumerate(nests)))
+
+
+def _nest(stores: Sequence[Store], loops: Sequence[Loop]) -> list[Store | Each]:
+    by_outermost: dict[int | None, list[Store]] = {}
+    for store in stores:
+        place = next((n for n, loop in enumerate(loops) if loop.axis in store.offset.free), None)
+        by_outermost.setdefault(place, []).append(store)
+    effects: list[Store | Each] = [*by_outermost.pop(None, [])]
+    for place, sharing in by_outermost.items():
+        assert place is not None
+        match _nest(sharing, loops[place + 1 :]):
+            case [Each() as only]:
+                effects.append(Each((loops[place], *only.loops), only.effects))
+            case inner:
+                effects.append(Each((loops[place],), tuple(inner)))
+    return effects
+
+
+def _in_tasks(effect: Store | Each, name: str, schedule: Schedule) -> Store | Each:
+    """One loop over tasks, each of which confines the nest's own loops to a block."""
+    nest = effect if isinstance(effect, Each) else Each((), (effect,))
+    sizes = [min(schedule.blocks.get(axis.name, axis.extent), axis.extent) for axis in nest.binds()]
+    counts = [ceil(axis.extent / size) for axis, size in zip(nest.binds(), sizes, strict=True)]
+    sharing = schedule.sharing if schedule.parts == 1 else "serial"
+    if sharing == "serial" and prod(counts) == 1:
+        return effect
+    task = Axis(name, prod(counts))
+    loops = [
+        Loop(loop.axis, block * size, block * size + size, loop.steps) if count > 1 else loop
+        for loop, size, count, block in zip(nest.loops, sizes, counts, unflatten(task, counts), strict=True)
+    ]
+    return nest.with_loops([Loop.over(task).stepping(Steps(sharing=sharing)), *loops])

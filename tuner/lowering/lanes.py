@@ -1,0 +1,68 @@
+"""Vectors as formulas: a value is a vector when it depends on the lane axis."""
+
+import numpy as np
+
+from tuner.graph.expr import Expr, Lookup, Position, Within, apply, cast, const
+from tuner.graph.index import Axis, Clamp, Div, Index, Mod, combine
+from tuner.graph.node import Node, postorder
+from tuner.graph.tensor import DType
+
+_INT32 = np.iinfo(np.int32)
+
+
+def lane_axis(active: int) -> Axis:
+    """Counts the leading lanes of a vector that are in use."""
+    return Axis("lane", active)
+
+
+def lane_of(value: Node) -> Axis | None:
+    return next((axis for axis in value.free if axis.name == "lane"), None)
+
+
+def separate_lanes(index: Index) -> tuple[Index, Index]:
+    """The part that all lanes share, and the rest."""
+    varying = combine(term for term in index.terms if lane_of(term[0]))
+    return index - varying, varying
+
+
+def as_vector(index: Index) -> Expr:
+    """An index that differs by lane, in the narrowest integers that hold every step of it."""
+    steps = postorder([index], lambda part: isinstance(part, Index))
+    reach = sum(
+        max(map(abs, step.bounds)) + getattr(step, "divisor", 0) for step in steps if isinstance(step, Index)
+    )
+    return _arithmetic(index, DType.INT32 if 2 * reach < _INT32.max else DType.INT64)
+
+
+def as_vector_test(guard: Within) -> Expr:
+    value = as_vector(guard.index)
+    low, high = guard.index.bounds
+    tests = [apply("le", guard.low, value)] * (guard.low > low) + [apply("le", value, guard.high)] * (
+        guard.high < high
+    )
+    return tests[0] if len(tests) == 1 else apply("and", *tests)
+
+
+def _arithmetic(index: Index, dtype: DType) -> Expr:
+    shared, varying = separate_lanes(index)
+    summands = [
+        _atom(atom, dtype) if factor == 1 else _atom(atom, dtype) * factor for atom, factor in varying.terms
+    ]
+    if shared.terms or shared.constant:
+        summands.append(Position(shared, dtype) if shared.terms else const(shared.constant, dtype))
+    return sum(summands[1:], summands[0])
+
+
+def _atom(atom: Index, dtype: DType) -> Expr:
+    match atom:
+        case Div(index, divisor) | Mod(index, divisor):
+            lift = max(-(index.bounds[0] // divisor), 0)  # C rounds toward zero
+            dividend = _arithmetic(index + lift * divisor, dtype)
+            quotient = dividend / divisor
+            return dividend - quotient * divisor if isinstance(atom, Mod) else quotient - lift
+        case Clamp(index, low, high):
+            return apply("min", apply("max", _arithmetic(index, dtype), low), high)
+        case Lookup(value, high):
+            highest = min(high, np.iinfo(value.dtype.numpy).max)
+            return cast(apply("min", apply("max", value, 0), highest), dtype)
+    return Position(atom, dtype)

@@ -1,0 +1,235 @@
+"""Runs nests as loops: unrolled, vectorised, peeled, and jammed with their siblings.
+
+Unrolling a loop copies its body. The copies of a reduction inside it bind the same axes, which makes them
+siblings, so they share one loop and one set of loads: that is all a register tile is.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import product
+from typing import cast
+
+from tuner.fusion.kernel import Kernel
+from tuner.graph.expr import select, within
+from tuner.graph.index import Axis, Index
+from tuner.graph.node import Node, find, postorder, substitute
+from tuner.graph.reduction import Loop, Nest, Reduce, Reducer
+from tuner.lowering.lanes import lane_axis, lane_of
+from tuner.lowering.nests import Each, Store, Tile
+from tuner.lowering.pieces import Piece, guard_changes, pieces
+from tuner.lowering.schedule import Schedule, Unschedulable
+from tuner.lowering.sites import is_parallel
+from tuner.lowering.statements import Assign, For, Register, Routine, Scratch, Team, Write, lay_out_scratch
+from tuner.lowering.values import Values
+
+
+@dataclass(frozen=True)
+class Instance:
+    """One nest's body, at one point of a register tile."""
+
+    nest: Nest
+    remaining: Nest
+    """The body, with the loops that are still to open."""
+    slot: tuple[int, ...] = ()
+    """Which step of each unrolled loop this is."""
+    active: int | None = None
+    """The lanes in use, if one of the nest's own loops runs along them."""
+
+
+def run_loops(root: Each, kernel: Kernel, schedule: Schedule, lanes: int) -> Routine:
+    writer = _LoopWriter(kernel, schedule, lanes)
+    writer.kernel(root)
+    return Routine(kernel, *lay_out_scratch(writer.values.blocks[0].statements))
+
+
+class _LoopWriter:
+    def __init__(self, kernel: Kernel, schedule: Schedule, lanes: int) -> None:
+        self.values = Values(lanes)
+        self.peel = schedule.peel
+        self.streamed = kernel.final if schedule.stream else frozenset()
+        self.finished: set[Nest] = set()
+
+    def kernel(self, root: Each) -> None:
+        if shared := [tile for tile in find(Tile, root) if tile.is_shared]:
+            self._allocate(shared)
+            with self._team():
+                for siblings in self._by_loops(shared):
+                    self._fill(siblings)
+        if any(isinstance(effect, Each) and is_parallel(effect.loops) for effect in root.effects):
+            with self._team():
+                self._perform(root.effects)
+        else:
+            self._perform(root.effects)
+            self._fence()
+
+    @contextmanager
+    def _team(self) -> Iterator[None]:
+        with self.values.sealed() as body:
+            yield
+            self._fence()
+        self.values.add(Team(tuple(body)))
+
+    def _fence(self) -> None:
+        if self.streamed:
+            self.values.add(Write("stream_fence", ()))
+
+    def _perform(self, effects: Sequence[Node]) -> None:
+        self._run_ready_nests(effects)
+        for store in effects:
+            if isinstance(store, Store):
+                self.values.write(store.tensor.name, store.offset, store.value, store.tensor in self.streamed)
+        for siblings in self._by_loops([effect for effect in effects if isinstance(effect, Each)]):
+            self._iterate(
+                siblings, lambda copies: self._perform([e for c in copies for e in c.remaining.body])
+            )
+
+    def _run_ready_nests(self, roots: Sequence[Node]) -> None:
+        """Runs every reduction and tile under `roots` that the open loops determine."""
+        values = self.values
+
+        def is_pending(part: Node) -> bool:
+            if isinstance(part, Reduce):
+                return part.results[0] not in values.known
+            return part not in values.known and part not in values.tiles
+
+        nests = [part for part in postorder(roots, is_pending) if isinstance(part, Reduce | Tile)]
+        for siblings in self._by_loops(list(filter(values.is_computable, nests))):
+            if siblings := list(filter(is_pending, siblings)):
+                with values.hoisted_to(values.depth_of(siblings[0])):
+                    if isinstance(siblings[0], Reduce):
+                        self._reduce(cast(list[Reduce], siblings))
+                    else:
+                        self._allocate(cast(list[Tile], siblings))
+                        self._fill(siblings)
+
+    def _by_loops(self, nests: Sequence[Nest]) -> list[list[Nest]]:
+        groups: dict[object, list[Nest]] = {}
+        for nest in nests:
+            groups.setdefault((nest.loops, self.values.depth_of(nest), lane_of(nest) is None), []).append(
+                nest
+            )
+        return list(groups.values())
+
+    def _allocate(self, tiles: Sequence[Tile]) -> None:
+        for tile in tiles:
+            name = self.values.tiles[tile] = self.values.fresh_name("tile")
+            elements = tile.elements * (self.values.lanes if lane_of(tile) else 1)
+            self.values.add(Scratch(name, tile.value.dtype, elements))
+
+    def _fill(self, tiles: Sequence[Nest]) -> None:
+        def fill(copies: list[Instance]) -> None:
+            self._run_ready_nests([part for copy in copies for part in copy.remaining.body])
+            for copy in copies:
+                tile, point = cast(Tile, copy.nest), cast(Tile, copy.remaining)
+                offset = self.values.place_in_tile(tile, point.offset)
+                self.values.write(self.values.tiles[tile], offset, point.value)
+
+        self._iterate(tiles, fill)
+
+    def _reduce(self, reductions: Sequence[Reduce]) -> None:
+        values, loops = self.values, reductions[0].loops
+        in_outer_lanes = lane_of(reductions[0]) is not None
+        across_lanes = not in_outer_lanes and any(loop.steps.lanes > 1 for loop in loops)
+        vector = in_outer_lanes or across_lanes
+        slots = list(product(*(range(loop.steps.unroll) for loop in loops)))
+        accumulators = {
+            (cast(Nest, reduce), slot): [
+                values.let(init.dtype, vector, "accumulator", values.of(init, vector), prefix="acc")
+                for init in reduce.reducer.init
+            ]
+            for reduce in reductions
+            for slot in slots
+        }
+
+        def accumulate(copies: list[Instance]) -> None:
+            self._run_ready_nests([term for copy in copies for term in copy.remaining.body])
+            for copy in copies:
+                step, registers = cast(Reduce, copy.remaining), accumulators[copy.nest, copy.slot]
+                before = [values.current(register) for register in registers]
+                after = step.reducer.updated(before, step.terms)
+                if copy.active is not None:  # idle lanes keep what they had
+                    busy = within(lane_axis(values.lanes), 0, copy.active - 1)
+                    after = [select(busy, new, old) for new, old in zip(after, before, strict=True)]
+                for register, value in zip(registers, [values.of(new, vector) for new in after], strict=True):
+                    values.add(Assign(register, value))
+
+        self._iterate(reductions, accumulate)
+        for reduce in reductions:
+            totals = self._merge(reduce.reducer, [accumulators[reduce, slot] for slot in slots])
+            if across_lanes:
+                totals = self._merge_lanes(reduce.reducer, totals)
+            values.known.update(zip(reduce.results, totals, strict=True))
+
+    def _merge(self, reducer: Reducer, partials: list[list[Register]]) -> list[Register]:
+        values = self.values
+        while len(partials) > 1:
+            one, other, *partials = partials
+            merged = reducer.merged([values.current(r) for r in one], [values.current(r) for r in other])
+            partials.append([cast(Register, values.of(formula, one[0].vector)) for formula in merged])
+        return partials[0]
+
+    def _merge_lanes(self, reducer: Reducer, totals: list[Register]) -> list[Register]:
+        distance = self.values.lanes
+        while distance := distance // 2:
+            swapped = [self.values.let(total.dtype, True, "swap", total, distance) for total in totals]
+            totals = self._merge(reducer, [totals, swapped])
+        return [self.values.let(total.dtype, False, "first", total) for total in totals]
+
+    def _iterate(self, siblings: Sequence[Nest], body: Callable[[list[Instance]], None]) -> None:
+        self._open([Instance(nest, nest) for nest in siblings], body)
+
+    def _open(self, copies: list[Instance], body: Callable[[list[Instance]], None]) -> None:
+        if not copies[0].remaining.loops:
+            return body(copies)
+        for alike in _by_outermost_loop(copies):
+            loop = alike[0].remaining.loops[0]
+            lanes = (
+                1 if lane_of(alike[0].nest) or alike[0].active else loop.steps.lanes
+            )  # vectors do not nest
+            width = lanes * loop.steps.unroll
+            _check_alignment(loop, width)
+            inner = [copy.remaining.with_loops(copy.remaining.loops[1:]) for copy in alike]
+            for piece in pieces(loop, width, guard_changes(loop.axis, inner) if self.peel else ()):
+                with self._steps(loop, piece) as start:
+                    unrolled = []
+                    for step, first in enumerate(range(0, piece.width, lanes)):
+                        active = min(lanes, piece.width - first) if lanes > 1 else None
+                        position = {loop.axis: start + first + (lane_axis(active) if active else 0)}
+                        unrolled += [
+                            Instance(c.nest, substitute(rest, position), (*c.slot, step), active or c.active)
+                            for c, rest in zip(alike, inner, strict=True)
+                        ]
+                    self._open(unrolled, body)
+        return None
+
+    @contextmanager
+    def _steps(self, loop: Loop, piece: Piece) -> Iterator[Index]:
+        """Opens the loop over a piece, unless it has just one step. Gives the position of a step."""
+        first, stop = piece.steps_before(loop.start), piece.steps_before(loop.stop)
+        if (stop - first).within(1, 1) and loop.steps.sharing == "serial":
+            yield first * piece.width + piece.start
+            return
+        self._run_ready_nests([first, stop])
+        counter = Axis(self.values.fresh_name(f"{loop.axis}_"), piece.count)
+        first, stop = self.values.scalar_index(first), self.values.scalar_index(stop)
+        with self.values.inside(counter) as body:
+            yield counter * piece.width + piece.start
+        self.values.add(For(counter, first, stop, loop.steps.sharing, tuple(body)))
+
+
+def _by_outermost_loop(copies: list[Instance]) -> list[list[Instance]]:
+    """Copies part ways where a range depends on an unrolled axis."""
+    groups: dict[Loop, list[Instance]] = {}
+    for copy in copies:
+        groups.setdefault(copy.remaining.loops[0], []).append(copy)
+    return list(groups.values())
+
+
+def _check_alignment(loop: Loop, width: int) -> None:
+    if lane_of(loop):
+        raise Unschedulable(f"the range of {loop.axis} differs between lanes")
+    if not loop.is_whole and not all((end % width).within(0, 0) for end in (loop.start, loop.stop)):
+        raise Unschedulable(f"the range of {loop.axis} may begin or end inside a step")

@@ -1,0 +1,103 @@
+"""The nodes that turn formulas into a kernel: stores, output loops and tiles.
+
+Nothing here says where a value is computed. Each goes in the innermost loop that it depends on, so a
+reduction that a whole row shares, or a tile that several rows share, is computed once.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import count
+
+from tuner.graph.expr import Expr
+from tuner.graph.index import Axis, Index
+from tuner.graph.node import Node, Replacements, node
+from tuner.graph.reduction import Loop, Nest
+from tuner.graph.tensor import DType, Tensor
+
+
+@node
+class Store(Node):
+    tensor: Tensor
+    offset: Index
+    value: Expr
+
+    def parts(self) -> tuple[Node, ...]:
+        return self.offset, self.value
+
+    def rebuild(self, new: Replacements) -> Store:
+        return Store(self.tensor, new(self.offset), new(self.value))
+
+    def __str__(self) -> str:
+        return f"{self.tensor.name}[{self.offset}] = {self.value}"
+
+
+@node
+class Each(Nest):
+    """Stores, for each point of some loops. A whole kernel is one of these, with no loops."""
+
+    loops: tuple[Loop, ...]
+    effects: tuple[Store | Each, ...]
+
+    def parts(self) -> tuple[Node, ...]:
+        return *self.loops, *self.effects
+
+    def rebuild(self, new: Replacements) -> Each:
+        return Each(tuple(map(new, self.loops)), tuple([new(effect) for effect in self.effects]))
+
+    def __str__(self) -> str:
+        head = f"for {', '.join(map(str, self.loops))}:" if self.loops else "kernel:"
+        return "\n".join([head, *map(str, self.effects)]).replace("\n", "\n  ")
+
+
+@node
+class Tile(Nest):
+    """An array in scratch memory, with `value` at `offset` for each point of the loops."""
+
+    loops: tuple[Loop, ...]
+    offset: Index
+    value: Expr
+
+    @property
+    def elements(self) -> int:
+        return self.offset.bounds[1] + 1
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether all threads fill one copy together, rather than each its own."""
+        return any(loop.steps.sharing != "serial" for loop in self.loops)
+
+    def parts(self) -> tuple[Node, ...]:
+        return *self.loops, self.offset, self.value
+
+    def rebuild(self, new: Replacements) -> Tile:
+        return Tile(tuple(map(new, self.loops)), new(self.offset), new(self.value))
+
+    def __str__(self) -> str:
+        return f"tile({', '.join(map(str, self.loops))}: {self.value})"
+
+
+@node
+class Fetch(Expr):
+    tile: Tile
+    offset: Index
+    dtype: DType
+
+    def parts(self) -> tuple[Node, ...]:
+        return self.tile, self.offset
+
+    def rebuild(self, new: Replacements) -> Fetch:
+        return Fetch(new(self.tile), new(self.offset), self.dtype)
+
+    def __str__(self) -> str:
+        return f"{self.tile}[{self.offset}]"
+
+
+class FreshAxes:
+    """Makes axes that are named nowhere else, given a prefix that is."""
+
+    def __init__(self, prefix: str) -> None:
+        self._names: Iterator[str] = (f"{prefix}{number}" for number in count())
+
+    def __call__(self, extent: int) -> Axis:
+        return Axis(next(self._names), extent)

@@ -1,0 +1,93 @@
+"""The output axes of a kernel, which every schedule for it shares."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+
+from tuner.fusion.kernel import Kernel
+from tuner.graph.expr import Load, load
+from tuner.graph.index import Axis, Index, flatten, unflatten
+from tuner.graph.node import find, substitute
+from tuner.graph.reduction import Loop
+from tuner.graph.tensor import Tensor
+from tuner.lowering.inline import inline
+from tuner.lowering.nests import Each, FreshAxes, Store
+from tuner.lowering.refactor import flatten_loads, refactor
+from tuner.lowering.schedule import Unschedulable
+
+
+@dataclass(frozen=True)
+class Outline:
+    """Outputs that walk an input the same way share axes, so that they share loops and values."""
+
+    axes: tuple[Axis, ...]
+    inlined: tuple[Store, ...]
+    """The outputs with every stage inlined, for heuristics to look at."""
+
+    @property
+    def stores(self) -> list[Store]:
+        """The outputs, each as a load of its own stage."""
+        return [
+            Store(s.tensor, s.offset, load(s.tensor, unflatten(s.offset, s.tensor.shape)))
+            for s in self.inlined
+        ]
+
+
+@lru_cache(maxsize=4096)
+def outline(kernel: Kernel) -> Outline:
+    fresh = FreshAxes("o")
+    stores: list[Store] = []
+    for output in kernel.outputs:
+        stores.append(_fitted_store(kernel, output, fresh))
+        while len(stores) > 1 and (step := next(_alignments(stores, fresh), None)):
+            stores = [substitute(store, step) for store in stores]
+    axes = dict.fromkeys(axis for store in stores for axis in axes_of(store))
+    named = {axis: Axis(f"i{number}", axis.extent) for number, axis in enumerate(axes)}
+    return Outline(tuple(named.values()), tuple(substitute(store, named) for store in stores))
+
+
+def axes_of(store: Store) -> list[Axis]:
+    """In the order of the output's layout."""
+    return [atom for atom, _ in store.offset.terms if isinstance(atom, Axis)]
+
+
+def _fitted_store(kernel: Kernel, output: Tensor, fresh: FreshAxes) -> Store:
+    axes = [fresh(size) for size in output.shape if size > 1]
+    offset = flatten(axes, [axis.extent for axis in axes])
+    store = Store(output, offset, load(output, unflatten(offset, output.shape)))
+    with suppress(Unschedulable):  # tiles may yet make it small enough; its axes then stay as written
+        store = flatten_loads(inline(store, kernel.definitions, fresh))
+    (fitted,) = refactor(Each(tuple(map(Loop.over, axes)), (store,)), fresh).body
+    assert isinstance(fitted, Store)
+    return fitted
+
+
+def _alignments(stores: list[Store], fresh: FreshAxes) -> Iterator[dict[Axis, Index]]:
+    """Substitutions that bring the last store's axes closer to those of the others. Any is correct."""
+    *earlier, last = stores
+    taken = {axis for store in earlier for axis in store.free}
+    theirs: dict[Tensor, list[Index]] = {}
+    for read in find(Load, *earlier):
+        theirs.setdefault(read.tensor, []).append(read.offset)
+    for read in sorted(find(Load, last), key=lambda read: -read.tensor.elements):
+        for other in theirs.get(read.tensor, [])[:8]:
+            for mine, my_stride in _strides(read.offset, last.free - taken):
+                for their, their_stride in _strides(other, taken - last.free):
+                    if (my_stride, mine.extent) == (their_stride, their.extent):
+                        yield {mine: their}
+                    elif read.offset.constant == other.constant:
+                        yield from _cut(mine, my_stride, (their_stride, their_stride * their.extent), fresh)
+                        yield from _cut(their, their_stride, (my_stride, my_stride * mine.extent), fresh)
+
+
+def _strides(offset: Index, axes: frozenset[Axis] | set[Axis]) -> list[tuple[Axis, int]]:
+    return [(atom, abs(stride)) for atom, stride in offset.terms if isinstance(atom, Axis) and atom in axes]
+
+
+def _cut(axis: Axis, stride: int, borders: tuple[int, int], fresh: FreshAxes) -> Iterator[dict[Axis, Index]]:
+    """Splits `axis` where another axis begins or ends in memory."""
+    for border in borders:
+        factor, remainder = divmod(border, stride)
+        if remainder == 0 and 1 < factor < axis.extent and axis.extent % factor == 0:
+            yield {axis: fresh(axis.extent // factor) * factor + fresh(factor)}

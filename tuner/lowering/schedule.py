@@ -1,0 +1,53 @@
+"""Everything that is chosen, rather than derived, when a kernel is lowered."""
+
+from pydantic import BaseModel, ConfigDict
+
+from tuner.graph.index import Axis
+from tuner.graph.reduction import Sharing, Steps
+
+
+class Unschedulable(Exception):
+    """This schedule cannot be applied to this kernel, or would give an absurd amount of code."""
+
+
+class Schedule(BaseModel):
+    """Replays to the same source. Output axes are named `i0`…, those of tiles and reductions `k0`…"""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    order: tuple[str, ...] = ()
+    """Of the output loops, outermost first."""
+    blocks: dict[str, int] = {}
+    """How much of each output axis one task covers. The rest are covered whole."""
+    sharing: Sharing = "serial"
+    """How tasks, or the parts of a split reduction, are dealt to threads."""
+    parts: int = 1
+    """If more than one, threads share the outermost reductions in place of the outputs."""
+    vectors: tuple[str, ...] = ()
+    """The axes that run along the lanes of a vector."""
+    unroll: dict[str, int] = {}
+    """The register tile: how many steps of each axis are computed side by side."""
+    tiles: dict[str, int] = {}
+    """The stages and inputs kept in scratch, each with the number of loops that it sits in."""
+    peel: bool = True
+    """Whether loops are cut where a guard changes, so that no piece tests it."""
+    stream: bool = False
+    """Whether final outputs are stored past the caches."""
+    prefetch: int = 0
+    """How many steps ahead loops ask for memory that the hardware would not foresee."""
+
+    @property
+    def text(self) -> str:
+        return self.model_dump_json(exclude_defaults=True)
+
+    def __hash__(self) -> int:
+        return hash(self.text)
+
+    def with_(self, **changes: object) -> "Schedule":
+        return Schedule.model_validate(dict(self) | changes)
+
+    def unroll_of(self, axis: Axis) -> int:
+        return self.unroll.get(axis.name, 1)
+
+    def steps(self, axis: Axis, lanes: int) -> Steps:
+        return Steps(lanes if axis.name in self.vectors else 1, self.unroll_of(axis))

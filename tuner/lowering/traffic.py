@@ -1,0 +1,88 @@
+"""How many bytes a kernel's loops pull through a cache of a given size."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from math import ceil
+
+from tuner.graph.index import Axis, Clamp, Div, Index, Mod
+from tuner.lowering.sites import Path, iterations
+from tuner.target.device import CACHE_LINE
+
+
+@dataclass(frozen=True)
+class Footprint:
+    runs: int
+    """Contiguous stretches of memory."""
+    run_bytes: int
+
+    @property
+    def bytes(self) -> int:
+        return self.runs * self.run_bytes
+
+
+@dataclass(frozen=True)
+class Access:
+    """One load or store of a tensor or a tile."""
+
+    buffer: object
+    elements: int
+    element_bytes: int
+    offset: Index
+    path: Path
+
+    @cached_property
+    def footprints(self) -> list[Footprint]:
+        """What is touched while the outermost 0, 1, 2… loops stand still."""
+        strides = [typical_stride(self.offset, loop.axis) for loop in self.path]
+        return [self._footprint(depth, strides) for depth in range(len(self.path) + 1)]
+
+    def _footprint(self, depth: int, strides: Sequence[float | None]) -> Footprint:
+        moving = {loop.axis for loop in self.path[depth:]}
+        walks = []
+        for place, (loop, stride) in enumerate(zip(self.path, strides, strict=True)):
+            whole = not moving.isdisjoint(loop.start.free)  # its blocks, one after another
+            count = loop.axis.extent if whole else loop.span if place >= depth else loop.steps.width
+            if stride != 0:
+                walks.append((self.elements if stride is None else abs(stride), min(count, loop.axis.extent)))
+        runs, run = 1, 1.0
+        for stride, count in sorted(walks):
+            if stride < self.elements and stride <= max(run, CACHE_LINE / self.element_bytes):
+                run += stride * (count - 1)
+            else:
+                runs *= count
+        run_bytes = ceil(run * self.element_bytes / CACHE_LINE) * CACHE_LINE
+        return Footprint(min(runs, ceil(self.elements * self.element_bytes / run_bytes)), run_bytes)
+
+
+def typical_stride(offset: Index, axis: Axis) -> float | None:
+    """As `Index.stride`, away from guards and wrap-arounds. None if data decides."""
+    total = 0.0
+    for atom, factor in offset.terms:
+        if atom is axis:
+            total += factor
+        elif axis in atom.free:
+            if not isinstance(atom, Clamp | Div | Mod) or (inner := typical_stride(atom.index, axis)) is None:
+                return None
+            total += factor * inner / (atom.divisor if isinstance(atom, Div) else 1)
+    return total
+
+
+def misses(accesses: Sequence[Access], capacity: int) -> tuple[int, int]:
+    """Bytes and runs fetched. Data is reused across a loop's iterations if one iteration fits the cache."""
+    touched: dict[Path, dict[object, int]] = defaultdict(dict)
+    for access in accesses:
+        for depth, footprint in enumerate(access.footprints):
+            within = touched[access.path[:depth]]
+            within[access.buffer] = max(within.get(access.buffer, 0), footprint.bytes)
+    fetched: dict[tuple[Path, object], tuple[int, int]] = {}
+    for access in accesses:
+        depths = range(len(access.path) + 1)
+        fits = next((d for d in depths if sum(touched[access.path[:d]].values()) <= capacity), depths[-1])
+        if fits:
+            outer, footprint = access.path[: fits - 1], access.footprints[fits - 1]
+            amount = iterations(outer) * footprint.bytes, iterations(outer) * footprint.runs
+            key = access.path[:fits], access.buffer
+            fetched[key] = max(fetched.get(key, (0, 0)), amount)
+    return sum(size for size, _ in fetched.values()), sum(runs for _, runs in fetched.values())

@@ -1,0 +1,184 @@
+"""Turns formulas into instructions, each once, in the outermost block where its operands exist."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import count
+
+from tuner.graph.expr import Apply, Const, Expr, Load, Lookup, Position, Within
+from tuner.graph.index import Axis, Index
+from tuner.graph.node import Node, node, postorder, replace
+from tuner.graph.tensor import DType
+from tuner.lowering.lanes import as_vector, as_vector_test, lane_axis, lane_of, separate_lanes
+from tuner.lowering.nests import Fetch, Tile
+from tuner.lowering.schedule import Unschedulable
+from tuner.lowering.statements import Address, Argument, Let, Register, Statement, Write
+
+MAX_INSTRUCTIONS = 12_000
+
+Value = Register | Const
+
+
+@dataclass
+class Block:
+    marker: Axis
+    """What a formula depends on if it must be computed in this block: for a loop, its counter."""
+    statements: list[Statement] = field(default_factory=list)
+
+
+@node
+class Current(Expr):
+    """What a mutable register holds at one point of one block."""
+
+    moment: int
+    dtype: DType
+    axes: tuple[Axis, ...]
+
+    def parts(self) -> tuple[Node, ...]:
+        return self.axes
+
+
+class Values:
+    def __init__(self, lanes: int) -> None:
+        self.lanes = lanes
+        self.blocks = [Block(Axis("kernel", 1))]
+        self.known: dict[Node, Value] = {}
+        self.tiles: dict[Tile, str] = {}
+        self.floor = 0
+        """Nothing is hoisted out of the block at this depth."""
+        self._splats: dict[tuple[Expr, int], Register] = {}
+        self._numbers = count()
+
+    def fresh_name(self, prefix: str) -> str:
+        if (number := next(self._numbers)) > MAX_INSTRUCTIONS:
+            raise Unschedulable(f"the kernel has more than {MAX_INSTRUCTIONS} instructions")
+        return f"{prefix}{number}"
+
+    def add(self, statement: Statement) -> None:
+        self.blocks[-1].statements.append(statement)
+
+    def let(self, dtype: DType, vector: bool, op: str, *args: Argument, prefix: str = "") -> Register:
+        register = Register(self.fresh_name(prefix or ("v" if vector else "s")), dtype, vector)
+        self.add(Let(register, op, args))
+        return register
+
+    def current(self, register: Register) -> Expr:
+        lanes = (lane_axis(self.lanes),) * register.vector
+        snapshot = Current(len(self.known), register.dtype, (self.blocks[-1].marker, *lanes))
+        self.known[snapshot] = register
+        return snapshot
+
+    def depth_of(self, formula: Node) -> int:
+        inner = range(len(self.blocks) - 1, self.floor, -1)
+        return next((depth for depth in inner if self.blocks[depth].marker in formula.free), self.floor)
+
+    def is_computable(self, formula: Node) -> bool:
+        unknown = formula.free.difference(block.marker for block in self.blocks)
+        return not unknown or unknown == {lane_of(formula)}
+
+    @contextmanager
+    def inside(self, marker: Axis) -> Iterator[list[Statement]]:
+        """A new block. The caller adds it to its parent afterwards, behind whatever was hoisted out of it."""
+        self.blocks.append(Block(marker))
+        yield self.blocks[-1].statements
+        self.blocks.pop()
+
+    @contextmanager
+    def hoisted_to(self, depth: int) -> Iterator[None]:
+        blocks, self.blocks = self.blocks, self.blocks[: depth + 1]
+        yield
+        self.blocks = blocks
+
+    @contextmanager
+    def sealed(self) -> Iterator[list[Statement]]:
+        """A block that no value leaves, other than through a shared tile."""
+        known, tiles, splats = dict(self.known), dict(self.tiles), dict(self._splats)
+        with self.inside(Axis(self.fresh_name("team"), 1)) as statements:
+            self.floor += 1
+            yield statements
+            self.floor -= 1
+        tiles |= {tile: name for tile, name in self.tiles.items() if tile.is_shared}
+        self.known, self.tiles, self._splats = known, tiles, splats
+
+    def of(self, formula: Expr, vector: bool = False) -> Value:
+        """The formula's nests must have been run. With `vector`, a scalar is spread over the lanes."""
+        if formula not in self.known:
+            for part in postorder([formula], self._needs_computing):
+                if isinstance(part, Expr) and part not in self.known:
+                    with self.hoisted_to(self.depth_of(part)):
+                        self.known[part] = self._compute(part)
+        value = self.known[formula]
+        if not vector or (isinstance(value, Register) and value.vector):
+            return value
+        key = formula, self.floor
+        if key not in self._splats:
+            with self.hoisted_to(self.depth_of(formula)):
+                self._splats[key] = self.let(formula.dtype, True, "splat", value)
+        return self._splats[key]
+
+    def scalar_index(self, index: Index) -> Index:
+        """`index`, with registers for the values that it looks up."""
+        parts = list(postorder([index], lambda part: isinstance(part, Index)))
+        lookups = [part for part in parts if isinstance(part, Lookup)]
+        return replace(index, {atom: Lookup(self.of(atom.value), atom.high) for atom in lookups})
+
+    def write(self, buffer: str, offset: Index, formula: Expr, stream: bool = False) -> None:
+        form, place, active = self._access(buffer, offset)
+        value = self.of(formula, vector=bool(active))
+        if stream and form == "" and active == [self.lanes] and formula.dtype is DType.FLOAT32:
+            self.add(Write("stream", (*place, value)))
+        else:
+            self.add(Write("scatter" if form == "gather" else f"store{form}", (*place, value, *active)))
+
+    def place_in_tile(self, tile: Tile, offset: Index) -> Index:
+        """A tile that differs by lane holds whole vectors."""
+        lane = lane_of(tile)
+        return offset * self.lanes + lane if lane else offset
+
+    def _needs_computing(self, part: Node) -> bool:
+        return part not in self.known and not isinstance(part, Tile)
+
+    def _compute(self, formula: Expr) -> Value:
+        vector = lane_of(formula) is not None
+        match formula:
+            case Const():
+                return formula
+            case Apply(op, args):
+                return self.let(formula.dtype, vector, op, *[self.of(arg, vector) for arg in args])
+            case Load(tensor):
+                return self._read(tensor.name, formula.offset, formula.dtype)
+            case Fetch(tile, offset):
+                return self._read(self.tiles[tile], self.place_in_tile(tile, offset), formula.dtype)
+            case Position(Axis(name="lane")):
+                return self.let(formula.dtype, True, "iota")
+            case Position(index) if vector:
+                value = as_vector(index)
+                return self.of(
+                    value if value.dtype is formula.dtype else Apply("cast", (value,), formula.dtype)
+                )
+            case Position(index):
+                return self.let(formula.dtype, False, "position", self.scalar_index(index))
+            case Within() if vector:
+                return self.of(as_vector_test(formula))
+            case Within(index, low, high):
+                return self.let(DType.BOOL, False, "within", self.scalar_index(index), low, high)
+        raise TypeError(f"cannot compute {formula}")
+
+    def _read(self, buffer: str, offset: Index, dtype: DType) -> Register:
+        form, place, active = self._access(buffer, offset)
+        return self.let(dtype, bool(active), form if form == "gather" else f"load{form}", *place, *active)
+
+    def _access(self, buffer: str, offset: Index) -> tuple[str, list[Argument], list[int]]:
+        """How lanes lie in memory, the arguments that say where, and the number of active lanes if any."""
+        lane = lane_of(offset)
+        if lane is None:
+            return "", [Address(buffer, self.scalar_index(offset))], []
+        shared, varying = separate_lanes(offset)
+        address = Address(buffer, self.scalar_index(shared))
+        match offset.stride(lane):
+            case 1:
+                return "", [address], [lane.extent]
+            case None:
+                return "gather", [address, self.of(as_vector(varying))], [lane.extent]
+            case stride:
+                return "_strided", [address, stride], [lane.extent]

@@ -1,0 +1,154 @@
+"""The process that runs candidates. It takes a line of JSON and answers with one, and needs only the stdlib."""
+
+import json
+import os
+import resource
+import sys
+import threading
+import time
+from ctypes import CDLL, POINTER, Array, Structure, c_double, c_int, c_long, c_size_t, c_void_p, cast
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any, TypedDict
+
+from tuner.measure.guarded import GuardedBuffer
+
+_SLOW_SECONDS = 0.02
+"""A run this long finds nothing of the previous one in the caches, so it needs no warm-up."""
+
+
+class Step(TypedDict):
+    """Arrays are named by their files."""
+
+    library: str
+    inputs: list[str]
+    constants: list[str]
+    outputs: list[tuple[str, int]]
+    """With their sizes in bytes."""
+
+
+class _NativeStep(Structure):
+    _fields_ = (
+        ("run", c_void_p),
+        ("model", c_void_p),
+        ("inputs", POINTER(c_void_p)),
+        ("outputs", POINTER(c_void_p)),
+    )
+
+
+class Server:
+    def __init__(self, harness: str, threads: int) -> None:
+        self._harness, self._threads = CDLL(harness), threads
+        for name in ("time_steps", "time_issue", "time_read", "time_fork"):
+            getattr(self._harness, name).restype = c_double
+        self._buffers: dict[str, GuardedBuffer] = {}
+        self._models: dict[tuple[str, ...], tuple[CDLL, int, GuardedBuffer]] = {}
+
+    def run(self, step: Step) -> dict[str, Any]:
+        """Runs once on poisoned memory, and saves the outputs."""
+        self._models.pop((step["library"], *step["constants"]), None)
+        native = self._prepare([step])
+        outputs = [self._buffers[path] for path, _ in step["outputs"]]
+        for output in outputs:
+            output.poison()
+        seconds = self._time(native, 1)
+        for (path, _), output in zip(step["outputs"], outputs, strict=True):
+            Path(path).write_bytes(output.content)
+        intact = all(buffer.is_intact() for buffer in (*outputs, self._model(step)[2]))
+        return {"seconds": seconds, "intact": intact}
+
+    def race(
+        self, entrants: list[list[Step]], rounds: tuple[int, int], seconds: float, sample: float
+    ) -> list[list[float]]:
+        """Times the entrants in turn, for as many rounds as fit. Each sample lasts at least `sample` seconds."""
+        deadline = time.monotonic() + seconds
+        prepared = [self._prepare(steps) for steps in entrants]
+        repeats = [self._calibrate(native, sample) for native in prepared]
+        times: list[list[float]] = [[] for _ in entrants]
+        for finished in range(rounds[1]):
+            if finished >= rounds[0] and time.monotonic() > deadline:
+                break
+            for entrant in range(len(entrants))[:: -1 if finished % 2 else 1]:
+                if not times[entrant] or times[entrant][-1] < _SLOW_SECONDS:
+                    self._time(prepared[entrant], 1)
+                times[entrant].append(self._time(prepared[entrant], repeats[entrant]))
+        return times
+
+    def probe(self, sizes: list[int]) -> list[float]:
+        """Seconds for one multiply-add, for one fork, and for one byte of each size of array."""
+        harness, threads = self._harness, self._threads
+        memory = GuardedBuffer(threads * max(sizes))
+        memory.poison()
+
+        def best(probe: Any, *arguments: object) -> float:
+            return float(min(probe(threads, *arguments) for _ in range(5)))
+
+        address = c_void_p(memory.address)
+        reads = [
+            best(harness.time_read, address, c_size_t(n), c_long(max((64 << 20) // n, 1))) for n in sizes
+        ]
+        return [best(harness.time_issue, c_long(500_000)), best(harness.time_fork, c_long(50)), *reads]
+
+    def _calibrate(self, native: Array[_NativeStep], sample: float) -> int:
+        repeats = 1
+        while (taken := self._time(native, repeats) * repeats) < sample / 4:
+            repeats *= 4
+        return max(round(repeats * sample / taken), 1)
+
+    def _time(self, native: Array[_NativeStep], repeats: int) -> float:
+        return float(self._harness.time_steps(native, c_int(len(native)), c_long(repeats)))
+
+    def _prepare(self, steps: list[Step]) -> Array[_NativeStep]:
+        native = (_NativeStep * len(steps))()
+        for slot, step in zip(native, steps, strict=True):
+            for path, size in step["outputs"]:
+                if path not in self._buffers:
+                    self._buffers[path] = GuardedBuffer(size)
+            library, slot.model, _ = self._model(step)
+            slot.run = cast(library.model_run, c_void_p)
+            slot.inputs = self._addresses(step["inputs"])
+            slot.outputs = self._addresses([path for path, _ in step["outputs"]])
+        return native
+
+    def _model(self, step: Step) -> tuple[CDLL, int, GuardedBuffer]:
+        key = (step["library"], *step["constants"])
+        if key not in self._models:
+            library = CDLL(step["library"])
+            library.model_bytes.restype, library.model_create_in.restype = c_size_t, c_void_p
+            memory = GuardedBuffer(library.model_bytes(self._threads))
+            memory.poison()
+            model = library.model_create_in(
+                c_void_p(memory.address), self._threads, self._addresses(step["constants"])
+            )
+            self._models[key] = library, model, memory
+        return self._models[key]
+
+    def _addresses(self, paths: list[str]) -> Array[c_void_p]:
+        for path in paths:
+            if path not in self._buffers:
+                buffer = self._buffers[path] = GuardedBuffer(Path(path).stat().st_size)
+                with Path(path).open("rb") as file:
+                    file.readinto(buffer.content)
+                buffer.freeze()
+        return (c_void_p * len(paths))(*(self._buffers[path].address for path in paths))
+
+
+def _listen(requests: SimpleQueue[str]) -> None:
+    for line in sys.stdin:
+        requests.put(line)
+    os._exit(0)  # the parent is gone, perhaps while a kernel hangs
+
+
+def main(harness: str, threads: str, memory_limit: str) -> None:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    if sys.platform == "linux":
+        ceiling = resource.getrlimit(resource.RLIMIT_DATA)[1]
+        limit = int(memory_limit) if ceiling == resource.RLIM_INFINITY else min(int(memory_limit), ceiling)
+        resource.setrlimit(resource.RLIMIT_DATA, (limit, ceiling))
+    requests: SimpleQueue[str] = SimpleQueue()
+    threading.Thread(target=_listen, args=(requests,), daemon=True).start()
+    server = Server(harness, int(threads))
+    verbs: dict[str, Any] = {"run": server.run, "race": server.race, "probe": server.probe}
+    while True:
+        verb, arguments = json.loads(requests.get())
+        print(json.dumps(verbs[verb](**arguments)), flush=True)

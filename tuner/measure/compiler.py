@@ -1,0 +1,82 @@
+"""The system's C compiler."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import signal
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from tuner.codegen.c import FLAGS, support_headers
+from tuner.errors import UnavailableError
+from tuner.measure.failure import Failure
+from tuner.target.device import Device
+
+LONGEST_COMPILE = 600.0
+_ADVICE = "Install GCC or Clang (`apt install gcc`, `xcode-select --install`), or point CC at one."
+_USES_OPENMP = "int omp_get_thread_num(void);\nint probe(void) { return omp_get_thread_num(); }\n"
+
+
+@dataclass(frozen=True)
+class Compiler:
+    command: tuple[str, ...]
+    version: str
+    has_openmp: bool
+
+    @staticmethod
+    def find(cc: str) -> Compiler:
+        """`cc` is a command, as in make's CC."""
+        try:
+            command = tuple(shlex.split(cc))
+            banner = subprocess.run(
+                [*command, "--version"], capture_output=True, text=True, timeout=30
+            ).stdout
+        except (OSError, ValueError, subprocess.TimeoutExpired):
+            raise UnavailableError(f"no C compiler: cannot run {cc!r}. {_ADVICE}") from None
+        with TemporaryDirectory(prefix="fusetune-") as folder:
+            for has_openmp, source in ((True, _USES_OPENMP), (False, "#include <stdlib.h>\nint probe;\n")):
+                compiler = Compiler(command, banner.partition("\n")[0], has_openmp)
+                try:
+                    compiler.build(Path(folder), {"probe.c": source}, ["-fopenmp"] * has_openmp)
+                except Failure as failure:
+                    cause = failure.detail
+                else:
+                    return compiler
+        raise UnavailableError(f"the C compiler {cc!r} cannot build a library: {cause}. {_ADVICE}")
+
+    def identity(self, device: Device) -> str:
+        return " ".join([self.version, *self.command[1:], *flags_for(device)])
+
+    def build(
+        self, folder: Path, files: Mapping[str, str], flags: Sequence[str], limit: float = LONGEST_COMPILE
+    ) -> Path:
+        """Writes `files` and the support headers to `folder`, and builds the one C file there into a library."""
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, text in {**support_headers(), **files}.items():
+            (folder / name).write_text(text, encoding="utf-8")
+        (source,) = (folder / name for name in files if name.endswith(".c"))
+        library = folder / f"lib{source.stem}.so"
+        command = [*self.command, *flags, "-fPIC", "-shared", "-pipe", "-o", str(library), str(source), "-lm"]
+        with subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            process_group=0,
+        ) as process:
+            try:
+                output = process.communicate(timeout=limit)[0].decode(errors="replace")
+            except subprocess.TimeoutExpired:
+                os.killpg(process.pid, signal.SIGKILL)  # the driver's children too
+                raise Failure("timeout", f"compiling took over {limit:.0f} s") from None
+        if process.returncode or not library.exists():
+            raise Failure("compile_error", output.strip()[:2000] or f"exit status {process.returncode}")
+        return library
+
+
+def flags_for(device: Device) -> list[str]:
+    return [*FLAGS, *device.flags, *["-fopenmp"] * (device.threads > 1)]

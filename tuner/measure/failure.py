@@ -1,0 +1,11 @@
+"""How a candidate can fail without ending the search."""
+
+from typing import Literal
+
+FailureKind = Literal["unschedulable", "compile_error", "crash", "timeout", "wrong"]
+
+
+class Failure(Exception):
+    def __init__(self, kind: FailureKind, detail: str) -> None:
+        super().__init__(f"{kind}: {detail}")
+        self.kind, self.detail = kind, detail

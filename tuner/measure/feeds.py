@@ -1,0 +1,83 @@
+"""Made-up values for a graph's arguments, valid for their use."""
+
+from collections.abc import Callable, Iterator, Mapping
+
+import numpy as np
+
+from tuner.graph.expr import Load, Lookup
+from tuner.graph.graph import Graph
+from tuner.graph.node import find
+from tuner.graph.tensor import Array, DType, Tensor
+
+Feeds = dict[str, Array]
+_Draw = Callable[[np.random.Generator, Tensor], Array]
+
+
+def _normal(random: np.random.Generator, tensor: Tensor) -> Array:
+    return random.standard_normal(tensor.shape, np.float32)
+
+
+def _uniform(low: float, high: float) -> _Draw:
+    return lambda random, tensor: low + (high - low) * random.random(tensor.shape, np.float32)
+
+
+_DRAWS = (
+    _normal,
+    _uniform(0.5, 2),
+    _uniform(0.05, 0.95),
+    _uniform(0.999, 1.001),
+    _uniform(1.1, 2),
+    _uniform(-0.05, 0.05),
+)
+
+
+def ordinary_feeds(graph: Graph, given: Mapping[str, Array]) -> Iterator[Feeds]:
+    """Standard normal floats first, then ranges that suit logarithms, inverse functions and long products."""
+    random, limits = np.random.default_rng(0), _index_limits(graph)
+    known = {**graph.values, **given}
+    missing = [tensor for tensor in (*graph.inputs, *graph.constants) if tensor.name not in known]
+    for draw in _DRAWS if any(tensor.dtype.is_float for tensor in missing) else _DRAWS[:1]:
+        feeds = dict(known)
+        for tensor in missing:
+            highest = 1 if tensor.dtype is DType.BOOL else limits.get(tensor, 7)
+            value = (
+                draw(random, tensor)
+                if tensor.dtype.is_float
+                else random.integers(0, highest + 1, tensor.shape)
+            )
+            feeds[tensor.name] = np.asarray(value, tensor.dtype.numpy)
+        yield feeds
+
+
+def hostile_feeds(graph: Graph, ordinary: Feeds) -> Iterator[tuple[str, Feeds]]:
+    """Inputs that expose a wrong identity, a cancelling formula, a lost NaN or an unclamped index."""
+    random, limits = np.random.default_rng(1), _index_limits(graph)
+    negative, masked = dict(ordinary), dict(ordinary)
+    for tensor in graph.inputs:
+        value = ordinary[tensor.name]
+        if tensor.dtype.is_float:
+            negative[tensor.name] = np.asarray(value - np.float32(64))
+            holes = masked[tensor.name] = np.array(value, order="C")
+            holes.reshape(-1)[: tensor.elements // 7] = -np.inf
+            holes.reshape(-1)[tensor.elements * 5 // 7 :][:1] = np.nan
+        elif tensor.dtype is not DType.BOOL:
+            reach = min(limits.get(tensor, 7) * 5 // 4 + 2, np.iinfo(np.int32).max)
+            negative[tensor.name] = np.asarray(
+                random.integers(-reach, reach, tensor.shape), tensor.dtype.numpy
+            )
+    yield "negative values with a large mean", negative
+    if any(tensor.dtype.is_float for tensor in graph.inputs):
+        yield "-inf masks and a NaN", masked
+
+
+def _index_limits(graph: Graph) -> dict[Tensor, int]:
+    """The highest index that is valid, for each tensor whose values end up as indices."""
+    limits: dict[Tensor, int] = {}
+    for operation in reversed(graph.operations):
+        for stage in reversed(operation.stages):
+            bounds = [(read.tensor, use.high) for use in find(Lookup, stage.body) for read in find(Load, use)]
+            if stage.output in limits:
+                bounds += [(tensor, limits[stage.output]) for tensor in stage.inputs]
+            for tensor, high in bounds:
+                limits[tensor] = min(limits.get(tensor, high), high)
+    return limits

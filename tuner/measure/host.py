@@ -1,0 +1,66 @@
+"""Describes this machine, without compiling or running anything."""
+
+import os
+import platform
+import re
+from functools import cache
+from pathlib import Path
+
+from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found, unused-ignore]
+
+from tuner.target.device import Device
+from tuner.target.isa import INSTRUCTION_SETS, InstructionSet
+
+_USUAL_CACHES = {1: 32 << 10, 2: 512 << 10, 3: 8 << 20}
+
+
+def host_instruction_sets() -> list[InstructionSet]:
+    """Best first."""
+    return [isa for isa in INSTRUCTION_SETS if all(map(__cpu_features__.get, isa.features))]
+
+
+def allowed_cores() -> int:
+    """Fewer than the machine has under `taskset`, or a container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    quota = re.fullmatch(r"(\d+) (\d+)", _read("/sys/fs/cgroup/cpu.max"))
+    return min(cores, max(int(quota[1]) // int(quota[2]), 1)) if quota else cores
+
+
+def available_memory() -> int:
+    """In bytes: the machine's, or a container's share."""
+    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    limit = _read("/sys/fs/cgroup/memory.max")
+    return min(physical, int(limit)) if limit.isdigit() else physical
+
+
+def describe_host(threads: int | None = None, isa: InstructionSet | None = None) -> Device:
+    isa = isa or host_instruction_sets()[0]
+    model = re.search(r"^model name\s*: (.+)$", _read("/proc/cpuinfo"), re.MULTILINE)
+    caches = _caches()
+    return Device(
+        name=model[1].strip() if model else platform.machine(),
+        isa=isa.name,
+        flags=isa.flags,
+        lanes=isa.lanes,
+        registers=isa.registers,
+        l1_bytes=caches[1],
+        l2_bytes=caches[2],
+        l3_bytes=caches[3],
+        threads=threads or allowed_cores(),
+    )
+
+
+@cache
+def _caches() -> dict[int, int]:
+    sizes = dict(_USUAL_CACHES)
+    for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
+        if _read(folder / "type") != "Instruction" and (
+            size := re.fullmatch(r"(\d+)K", _read(folder / "size"))
+        ):
+            sizes[int(_read(folder / "level"))] = int(size[1]) << 10
+    return sizes
+
+
+def _read(path: str | Path) -> str:
+    """Empty on a system that has no such file."""
+    return Path(path).read_text().strip() if Path(path).is_file() else ""

@@ -1,0 +1,81 @@
+"""When a computed array counts as right."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tuner.graph.tensor import Array
+
+RELATIVE_L2 = 1e-4
+PER_ELEMENT = 1e-3
+_MARGIN = 4
+"""How many times the reference's own error under rounding a kernel may have."""
+_SMALLEST_NORMAL = float(np.finfo(np.float32).tiny)
+_CHUNK = 1 << 15
+
+
+@dataclass(frozen=True)
+class Slack:
+    """How far rounding alone moves each element of an ill-conditioned result."""
+
+    distance: Array
+    undecided: Array
+    """Rounding changes a bool or an integer here, or whether a float is finite."""
+    typical: float
+    """The root mean square of the distances."""
+
+    @staticmethod
+    def between(want: Array, rounded: Sequence[Array]) -> "Slack":
+        """`rounded` holds the reference again, in lower precision or with disturbed intermediates."""
+        distance, undecided = np.zeros(want.shape), np.zeros(want.shape, bool)
+        for other in rounded:
+            finite = np.isfinite(want) & np.isfinite(other) & (want.dtype.kind == "f")
+            undecided |= ~finite & ~_same(other, want)
+            distance = np.maximum(
+                distance,
+                np.abs(np.subtract(other, want, where=finite, out=np.zeros(want.shape), dtype=float)),
+            )
+        return Slack(distance, undecided, float(np.sqrt(np.mean(np.square(distance)))))
+
+
+def mismatch(got: Array, want: Array, slack: Slack | None = None) -> str | None:
+    """What is wrong with `got`, if anything. Both are flat, and of the type that is stored."""
+    if want.dtype == bool:  # a byte that is neither 0 nor 1 was never written
+        got, want = got.view(np.uint8), want.view(np.uint8)
+    error_squared = want_squared = 0.0
+    with np.errstate(all="ignore"):
+        for part in _chunks(want.size):
+            mine, theirs = got[part], want[part]
+            if want.dtype.kind == "f":
+                size = np.abs(theirs, dtype=float)
+                error = np.abs(np.subtract(mine, theirs, dtype=float))
+                allowed = PER_ELEMENT * (1 + size)
+                if slack:
+                    allowed += _MARGIN * (slack.distance[part] + slack.typical)
+                judged = np.isfinite(size) if slack is None else np.isfinite(size) & ~slack.undecided[part]
+                right = (error <= allowed) & judged
+                if not judged.all():
+                    error, size = error[judged], size[judged]
+                error_squared += float(np.square(error).sum())
+                want_squared += float(np.square(size).sum())
+            else:
+                right = mine == theirs
+            if not right.all():
+                right |= _same(mine, theirs) if slack is None else _same(mine, theirs) | slack.undecided[part]
+                if not right.all():
+                    at = int(np.argmin(right))
+                    return f"element {part.start + at} is {mine[at]}, not {theirs[at]}"
+    floor = want.size**0.5 * (_SMALLEST_NORMAL + (_MARGIN * slack.typical if slack else 0))
+    if error_squared**0.5 > RELATIVE_L2 * want_squared**0.5 + floor:
+        return f"the relative L2 error is {(error_squared / max(want_squared, 1e-300)) ** 0.5:.2g}"
+    return None
+
+
+def _same(one: Array, other: Array) -> Array:
+    return np.asarray((one == other) | ((one != one) & (other != other)))
+
+
+def _chunks(size: int) -> Iterator[slice]:
+    """Small enough that the temporaries stay in cache."""
+    return (slice(start, start + _CHUNK) for start in range(0, size, _CHUNK))

@@ -1,0 +1,100 @@
+"""What is known of each kernel's time: its trials if it has any, and otherwise an estimate."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+
+from tuner.cost.features import features_of
+from tuner.cost.model import ROOFLINE_SPREAD, CostModel
+from tuner.fusion.kernel import Call, Kernel
+from tuner.lowering.roofline import rough_estimate
+from tuner.lowering.schedule import Schedule, Unschedulable
+from tuner.lowering.space import Draft, Space, space_of
+from tuner.report import Source
+from tuner.store.log import Trial, TuningLog
+from tuner.target.device import Device
+
+_DRAFTED_STAGES = 1500
+"""Kernels are drafted until they total this many stages. In a large graph the rest get a rough estimate."""
+
+
+class Costs:
+    def __init__(
+        self, device: Device, log: TuningLog, model: CostModel | None, *, reuse: bool = True
+    ) -> None:
+        self.device, self.log, self._reuse = device, log, reuse
+        self.reused = 0
+        self._trials: dict[Kernel, dict[Schedule, Trial]] = {}
+        self._drafted: set[Kernel] = set()
+        self._allowance = _DRAFTED_STAGES
+        self.use_model(model)
+
+    def use_model(self, model: CostModel | None) -> None:
+        self.model = model
+        self._ranked: dict[Kernel, list[tuple[float, Draft]]] = {}
+
+    def space(self, kernel: Kernel) -> Space:
+        if kernel not in self._drafted:
+            self._drafted.add(kernel)
+            self._allowance -= len(kernel.stages)
+        return space_of(kernel, self.device)
+
+    def can_draft(self, kernel: Kernel) -> bool:
+        return kernel in self._drafted or self._allowance > 0
+
+    def trials(self, kernel: Kernel) -> dict[Schedule, Trial]:
+        """The latest of each schedule."""
+        if kernel not in self._trials:
+            logged = self.log.trials_of(kernel) if self._reuse else []
+            self._trials[kernel] = {trial.schedule: trial for trial in logged}
+            self.reused += len(self._trials[kernel])
+        return self._trials[kernel]
+
+    def passed(self, kernel: Kernel) -> list[Trial]:
+        """Quickest first."""
+        return sorted(
+            (t for t in self.trials(kernel).values() if t.steady_ms), key=lambda t: t.steady_ms or 0
+        )
+
+    def has_failed(self, kernel: Kernel, schedule: Schedule) -> bool:
+        return (trial := self.trials(kernel).get(schedule)) is not None and trial.status != "ok"
+
+    def predict(self, drafts: Sequence[Draft]) -> list[float]:
+        if self.model is None or not drafts:
+            return [draft.estimate.ms for draft in drafts]
+        return self.model.predict_ms([features_of(draft, self.device) for draft in drafts])
+
+    def ranked_starts(self, kernel: Kernel) -> list[tuple[float, Draft]]:
+        if kernel not in self._ranked:
+            starts = self.space(kernel).starts
+            self._ranked[kernel] = sorted(
+                zip(self.predict(starts), starts, strict=True), key=lambda pair: pair[0]
+            )
+        return self._ranked[kernel]
+
+    def schedules(self, kernel: Kernel) -> Iterator[Schedule]:
+        """Most promising first, down to a last resort. None has failed."""
+        yield from (trial.schedule for trial in self.passed(kernel))
+        for _, draft in self.ranked_starts(kernel):
+            if not self.has_failed(kernel, draft.schedule):
+                yield draft.schedule
+        with suppress(Unschedulable):
+            if not self.has_failed(kernel, plainest := self.space(kernel).plainest().schedule):
+                yield plainest
+
+    def ms(self, calls: Iterable[Call]) -> float:
+        return sum(self._kernel_ms(call.kernel) for call in calls)
+
+    def estimate_source(self, calls: Iterable[Call]) -> Source:
+        """What to call a figure for these kernels that no clock gave."""
+        by_model = all(self.passed(call.kernel) or self.can_draft(call.kernel) for call in calls)
+        return "predicted" if self.model and by_model else "analytic"
+
+    def spread(self, source: Source) -> float:
+        return self.model.spread if self.model and source == "predicted" else ROOFLINE_SPREAD
+
+    def _kernel_ms(self, kernel: Kernel) -> float:
+        if passed := self.passed(kernel):
+            return passed[0].steady_ms or 0
+        if self.can_draft(kernel) and (ranked := self.ranked_starts(kernel)):
+            return ranked[0][0]
+        return rough_estimate(kernel, self.device).ms

@@ -1,0 +1,117 @@
+"""Which plans are legal, and which of them the costs favour."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+from tuner.fusion.dataflow import Dataflow, Edge, Group
+from tuner.fusion.fused import fused_plan
+from tuner.fusion.plan import MAX_GROUP, Plan
+from tuner.fusion.tvm import tvm_plan
+from tuner.graph.stage import Kind
+from tuner.measure.statistics import NEGLIGIBLE
+from tuner.options import PlanName
+from tuner.search.contest import Contest
+from tuner.search.costs import Costs
+
+FUSED_WORK_LIMIT = 4
+"""The plan `fused` merges while a group's work stays within this factor of its stages' own."""
+LEGAL_WORK_LIMIT = 32
+"""Recomputing on a greater scale is no fusion, only a stand-in for the barrier that a kernel cannot have."""
+
+
+class Planner:
+    def __init__(self, flow: Dataflow, costs: Costs) -> None:
+        self.flow, self.costs = flow, costs
+        self.notes: list[str] = []
+
+    @cached_property
+    def baselines(self) -> dict[PlanName, Plan]:
+        return {
+            "unfused": Plan.unfused(self.flow),
+            "fused": fused_plan(self.flow, lambda group: self._recomputation(group) <= FUSED_WORK_LIMIT),
+            "tvm": self._lowerable("tvm", tvm_plan(self.flow)),
+            "tvm-reduce": self._lowerable("tvm-reduce", tvm_plan(self.flow, Kind.commReduce)),
+        }
+
+    def cheapest(self, start: Plan | None = None, out_of_time: Callable[[], bool] = lambda: False) -> Plan:
+        """Flips one edge at a time while that pays. Where it makes no difference, fewer groups win."""
+        starts = [*([start] if start else []), *self.baselines.values()]
+        plan = min(starts, key=lambda plan: self.costs.ms(plan.calls))
+        seen = {plan}
+        settled = None
+        while settled != plan:
+            settled = plan
+            for edge in self.flow.edges:
+                if out_of_time():
+                    return plan
+                for contest in self.contests(plan, edge)[:1]:
+                    fuse = self.speedup(contest) >= 1 - NEGLIGIBLE
+                    preferred = contest.fused if fuse else contest.split
+                    if preferred not in seen and all(
+                        self.costs.can_draft(c.kernel) for c in preferred.calls_not_in(plan)
+                    ):
+                        seen.add(plan := preferred)
+        return plan
+
+    def contests(self, plan: Plan, edge: Edge) -> list[Contest]:
+        """`plan` against each legal plan with `edge` flipped, the cheapest first."""
+        if plan.fuses(edge):
+            rivals = [
+                rival
+                for rival in plan.splittings(edge)
+                if all(map(self._is_legal, rival.groups - plan.groups))
+            ]
+            contests = [Contest(edge, plan, rival) for rival in rivals]
+            return sorted(contests, key=lambda c: self.costs.ms(c.split_calls) - self.costs.ms(c.fused_calls))
+        merged = plan.merging(edge)
+        return [Contest(edge, merged, plan)] if all(map(self._is_legal, merged.groups - plan.groups)) else []
+
+    def speedup(self, contest: Contest) -> float:
+        if contest.is_empty:
+            return 1
+        return self.costs.ms(contest.split_calls) / self.costs.ms(contest.fused_calls)
+
+    def obstacle(self, plan: Plan, edge: Edge) -> str:
+        """Why an edge has no contest."""
+        flow = self.flow
+        if plan.fuses(edge):
+            return "no legal plan separates them with one cut"
+        ends = plan.touched_by(edge)
+        if setup := [
+            name for group in sorted(ends, key=min) if flow.is_setup(group) for name in flow.names(group)
+        ]:
+            return f"{setup[0]} depends on constants alone, so it runs once, when the bundle loads"
+        (group,) = plan.merging(edge).groups - plan.groups
+        if len(group) > MAX_GROUP:
+            cause = f"the group would have more than {MAX_GROUP} operators"
+        elif (factor := self._recomputation(group)) == float("inf"):
+            cause = "the kernel would be too large to generate"
+        else:
+            cause = f"with no device-wide barrier, one kernel would do {factor:.0f}x the work"
+        if detour := [name for group in sorted(plan.between(ends), key=min) for name in flow.names(group)]:
+            return f"a path leaves the group through {', '.join(detour[:3])} and comes back; taking it in, {cause}"
+        return cause
+
+    def _is_legal(self, group: Group) -> bool:
+        if len(group) > MAX_GROUP or not all(map(self.flow.is_fusable, group)):
+            return False
+        call = self.flow.call(group)
+        if call is None or len(self.flow.names(group)) == 1 or not self.costs.can_draft(call.kernel):
+            return True
+        return self._recomputation(group) <= LEGAL_WORK_LIMIT
+
+    def _recomputation(self, group: Group) -> float:
+        if (call := self.flow.call(group)) is None:
+            return 1
+        return min(
+            (draft.recomputation for draft in self.costs.space(call.kernel).starts), default=float("inf")
+        )
+
+    def _lowerable(self, name: PlanName, plan: Plan) -> Plan:
+        for group in sorted(plan.groups, key=min):
+            if len(group) > 8 and self._recomputation(group) == float("inf"):
+                self.notes.append(
+                    f"{name}: the group from {self.flow.names(group)[0]} on is too large to generate, and is split"
+                )
+                plan = plan.replacing([group], [frozenset([unit]) for unit in group])
+        return plan

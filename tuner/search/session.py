@@ -1,0 +1,153 @@
+"""One request about one graph, from the log's answer to a checked program."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from functools import cached_property
+from hashlib import sha256
+
+import numpy as np
+
+from tuner.fusion.dataflow import Dataflow
+from tuner.fusion.plan import Plan
+from tuner.graph.tensor import Array
+from tuner.lowering.program import Program
+from tuner.measure.lab import Lab, open_lab
+from tuner.measure.memory import can_check, require_room_to_run
+from tuner.measure.sample import Sample
+from tuner.measure.tolerance import RELATIVE_L2
+from tuner.measure.turns import turn_on
+from tuner.options import Options
+from tuner.report import Report
+from tuner.search.assembly import Assembly
+from tuner.search.clock import Clock
+from tuner.search.explore import Exploration
+from tuner.search.finals import Finals
+from tuner.search.findings import Findings
+from tuner.search.planner import Planner
+from tuner.search.site import Site
+from tuner.search.trials import Trials
+from tuner.search.verdicts import Verdicts
+from tuner.store.log import Tuning
+
+_EXPLORING_SHARE = 0.7
+
+
+class Session(ExitStack):
+    """Starts from what the log holds. Nothing is compiled or run until a method needs it."""
+
+    def __init__(
+        self, flow: Dataflow, site: Site, options: Options, inputs: Mapping[str, Array] = {}
+    ) -> None:
+        super().__init__()
+        self.flow, self.site, self.options, self.inputs = flow, site, options, inputs
+        self.notes = list(site.notes)
+        self._measured = self._failed = 0
+        self._inputs_key = _digest(flow, inputs)
+        tunings = site.log.tunings_of(flow.key)
+        self._earlier = next((tuning for tuning in tunings if tuning.inputs_key == self._inputs_key), None)
+        stored = self._earlier or next(iter(tunings), None)
+        self._adopt(
+            Planner(flow, site.costs()),
+            Findings.model_validate_json(stored.findings) if stored else Findings(),
+        )
+
+    @property
+    def is_answered_by_log(self) -> bool:
+        return (
+            not self.options.retune
+            and self._earlier is not None
+            and self._earlier.budget >= self.options.budget
+        )
+
+    def search(self, clock: Clock) -> None:
+        stored = self._findings.best_plan(self.flow)
+        clock.report("computing the reference")
+        with turn_on(self.options.target):
+            self.site = self.site.probed(self._lab)
+            sample = self._sample
+        planner = Planner(self.flow, self.site.costs(reuse=not self.options.retune))
+        trials = Trials(planner.costs, self._lab, sample, clock)
+        # The finals compute two more references, for hostile values.
+        until = _EXPLORING_SHARE * clock.budget - max(2 * clock.elapsed - 0.1 * clock.budget, 0)
+        best = Exploration(planner, trials, self.site.models, stored).run(until)
+        planner.costs.use_model(self.site.models.refresh())
+        finals = Finals(planner, trials, stored)
+        findings = finals.run(_keep_unless_beaten(stored, best, planner))
+        findings.notes += self._sample_notes()
+        self.site.log.add_tuning(
+            self.flow.key, Tuning(self._inputs_key, clock.budget, findings.model_dump_json())
+        )
+        if clock.left < -3:
+            self.notes.append(
+                f"making and checking one plan took {clock.elapsed:.0f} s, which is over the budget"
+            )
+        self._measured, self._failed = trials.measured, trials.failed
+        self._adopt(planner, findings, finals.assembly)
+
+    def report(self) -> Report:
+        require_room_to_run(self.flow, [t for call in self._verdicts.best.calls for t in call.outputs])
+        return self._verdicts.report(self.notes, self._measured, self._failed)
+
+    def exportable(self) -> tuple[Program, bool]:
+        """The program of the plan asked for, and whether it has been checked against the reference."""
+        plan = self._verdicts.plans[self.options.plan]
+        require_room_to_run(self.flow, [tensor for call in plan.calls for tensor in call.outputs])
+        if not self.site.is_local or not can_check(self.flow):
+            cause = (
+                "its reference does not fit in memory" if self.site.is_local else "it is for another device"
+            )
+            self.notes.append(f"the bundle was not run against the reference: {cause}")
+            return self._assembly.program(plan), False
+        with turn_on(self.options.target):
+            program = self._assembly.checked(plan, self._lab, self._sample.with_hostile).program
+        self.notes += self._sample_notes()
+        return program, True
+
+    def _adopt(self, planner: Planner, findings: Findings, assembly: Assembly | None = None) -> None:
+        self._planner, self._findings = planner, findings
+        self._assembly = assembly or Assembly(planner.costs, findings.schedules)
+
+    @cached_property
+    def _verdicts(self) -> Verdicts:
+        return Verdicts(self._planner, self._findings)
+
+    @cached_property
+    def _lab(self) -> Lab:
+        assert self.site.compiler is not None
+        return self.enter_context(open_lab(self.site.compiler, self.site.rig.device))
+
+    @cached_property
+    def _sample(self) -> Sample:
+        return Sample.ordinary(self.flow, self.inputs)
+
+    def _sample_notes(self) -> list[str]:
+        notes = []
+        if self._sample.telling < 0.9:
+            notes.append(
+                "an output is all zeros or often not finite on the values tried, so checks say less; give --inputs"
+            )
+        if self._sample.ill_conditioned:
+            error = max(self._sample.ill_conditioned.values())
+            notes.append(
+                f"the graph is ill-conditioned: float32 rounding alone moves the reference by {error:.1g} (relative L2), "
+                f"so kernels were held to {RELATIVE_L2 + 4 * error:.1g}, and not on elements that rounding can flip"
+            )
+        return notes
+
+
+def _keep_unless_beaten(stored: Plan | None, best: Plan, planner: Planner) -> Plan:
+    """A stored plan goes into the finals as the holder, unless the trials put it clearly behind."""
+    return (
+        stored if stored and planner.costs.ms(stored.calls) <= 1.15 * planner.costs.ms(best.calls) else best
+    )
+
+
+def _digest(flow: Dataflow, inputs: Mapping[str, Array]) -> str:
+    digest = sha256()
+    for number, tensor in enumerate(flow.graph.inputs):
+        if tensor.name in inputs:
+            digest.update(number.to_bytes(4))
+            digest.update(np.ascontiguousarray(inputs[tensor.name]).tobytes())
+    return digest.hexdigest()[:32]

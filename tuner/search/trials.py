@@ -1,0 +1,147 @@
+"""Turns drafts into logged trials: compiled together, then checked and timed."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from concurrent.futures import wait
+from dataclasses import dataclass
+from statistics import median
+
+from tuner.cost.features import features_of
+from tuner.fusion.kernel import Call, Kernel
+from tuner.lowering.lower import lower
+from tuner.lowering.program import Launch, Program
+from tuner.lowering.schedule import Schedule, Unschedulable
+from tuner.lowering.space import Draft
+from tuner.measure.failure import Failure
+from tuner.measure.lab import Executable, Lab
+from tuner.measure.sample import Sample
+from tuner.measure.statistics import relative_time
+from tuner.search.assembly import program_of_one
+from tuner.search.clock import Clock
+from tuner.search.costs import Costs
+from tuner.search.proposals import Proposals
+from tuner.store.log import Trial
+
+_SLOW_MS = 40
+"""A candidate this slow, and far behind the best, is not worth a second run."""
+_FAIR_COMPILE_SECONDS = 20
+"""A compile that the budget cuts shorter than this says nothing about the candidate, and is not logged."""
+
+
+@dataclass(frozen=True)
+class _Entry:
+    call: Call
+    schedule: Schedule
+    program: Program
+
+
+class Trials:
+    def __init__(self, costs: Costs, lab: Lab, sample: Sample, clock: Clock) -> None:
+        self.costs, self.lab, self.sample, self.clock = costs, lab, sample, clock
+        self.measured = self.failed = 0
+        self._proposals: dict[Kernel, Proposals] = {}
+        self._checked: dict[tuple[Kernel, Schedule], float] = {}
+
+    def proposals(self, kernel: Kernel) -> Proposals:
+        if kernel not in self._proposals:
+            self._proposals[kernel] = Proposals(kernel, self.costs)
+        return self._proposals[kernel]
+
+    def run(self, batch: Iterable[tuple[Call, Draft]]) -> None:
+        """`batch` may be lazy: the first candidates compile while the next are chosen."""
+        limit = min(max(self.clock.left, 1), _FAIR_COMPILE_SECONDS)
+        entries: dict[Kernel, list[_Entry]] = defaultdict(list)
+        builds = {}
+        for call, draft in batch:
+            schedules = [draft.schedule]
+            if call.kernel not in entries:  # the best so far runs again, to show how the machine has drifted
+                schedules[:0] = [trial.schedule for trial in self.costs.passed(call.kernel)[:1]]
+            for entry in filter(None, (self._entry(call, schedule) for schedule in schedules)):
+                entries[call.kernel].append(entry)
+                builds[entry] = self.lab.start_compiling(entry.program, limit)
+        wait(builds.values())
+        for rivals in entries.values():
+            running = []
+            for entry in rivals:
+                try:
+                    running.append(
+                        (entry, self._check(entry, Executable(builds[entry].result(), entry.program)))
+                    )
+                except Failure as failure:
+                    if (
+                        builds[entry].exception() is None
+                        or failure.kind != "timeout"
+                        or limit >= _FAIR_COMPILE_SECONDS
+                    ):
+                        self.record(entry.call.kernel, Trial(entry.schedule, failure.kind, failure.detail))
+            self._time(running)
+
+    def executable(self, call: Call, schedule: Schedule) -> Executable | None:
+        """Of a schedule that has passed before, if it passes here too."""
+        if entry := self._entry(call, schedule):
+            try:
+                return self._check(entry, self.lab.compile(entry.program))
+            except Failure as failure:
+                self.record(call.kernel, Trial(schedule, failure.kind, failure.detail))
+        return None
+
+    def record(self, kernel: Kernel, trial: Trial) -> None:
+        features = (
+            features_of(self.costs.space(kernel).replay(trial.schedule), self.costs.device)
+            if trial.ms
+            else {}
+        )
+        self.costs.trials(kernel)[trial.schedule] = trial
+        self.costs.log.add_trial(kernel, trial, features)
+        self.measured += trial.status == "ok"
+        self.failed += trial.status != "ok"
+        self.clock.trials += 1
+
+    def _entry(self, call: Call, schedule: Schedule) -> _Entry | None:
+        lanes = self.costs.device.lanes
+        try:
+            return _Entry(
+                call, schedule, program_of_one(Launch(call, lower(call.kernel, schedule, lanes)), lanes)
+            )
+        except Unschedulable as error:
+            self.record(call.kernel, Trial(schedule, "unschedulable", str(error)))
+            return None
+
+    def _check(self, entry: _Entry, executable: Executable) -> Executable:
+        key = entry.call.kernel, entry.schedule
+        if key not in self._checked:
+            patience = 1 + 30 * self.costs.ms([entry.call]) / 1000
+            self._checked[key] = self.lab.check(executable, self.sample, patience)
+        return executable
+
+    def _time(self, running: list[tuple[_Entry, Executable]]) -> None:
+        if not running:
+            return
+        kernel = running[0][0].call.kernel
+        known = self.costs.trials(kernel)
+        anchor = known.get(running[0][0].schedule)
+        cold = [self._checked[kernel, entry.schedule] for entry, _ in running]
+        racing = [pair for pair, ms in zip(running, cold, strict=True) if ms < max(_SLOW_MS, 4 * min(cold))]
+        rounds = 1 if min(cold) > 5 * _SLOW_MS else 3
+        try:
+            times = self.lab.race(
+                [[executable] for _, executable in racing],
+                self.sample,
+                rounds=(rounds, 15),
+                seconds=0.02 * len(racing),
+                sample_ms=0.3,
+            )
+        except Failure as failure:
+            for entry, _ in racing:
+                if entry.schedule not in known:
+                    self.record(kernel, Trial(entry.schedule, failure.kind, failure.detail))
+            return
+        raced = {entry.schedule: samples for (entry, _), samples in zip(racing, times, strict=True)}
+        scale = (
+            anchor.steady_ms if anchor and anchor.steady_ms and anchor.schedule in raced else median(times[0])
+        )
+        for (entry, _), cold_ms in zip(running, cold, strict=True):
+            if entry.schedule not in known:
+                samples = raced.get(entry.schedule, [cold_ms] * len(times[0]))
+                steady_ms = scale * relative_time(samples, times[0])
+                self.record(kernel, Trial(entry.schedule, ms=median(samples), steady_ms=steady_ms))

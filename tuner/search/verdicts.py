@@ -1,0 +1,149 @@
+"""The report: measurements where the findings hold them, and estimates, called so, for the rest."""
+
+from collections.abc import Sequence
+
+from tuner.fusion.dataflow import Edge
+from tuner.fusion.kernel import Call
+from tuner.fusion.plan import Plan
+from tuner.lowering.schedule import Schedule
+from tuner.lowering.space import Draft
+from tuner.measure.statistics import Ratio
+from tuner.options import PlanName
+from tuner.report import (
+    Alternative,
+    DeviceSummary,
+    Fusion,
+    GraphSummary,
+    How,
+    ModelSummary,
+    PlanSummary,
+    Report,
+    Source,
+    TrialCounts,
+    Verdict,
+)
+from tuner.search.contest import Contest
+from tuner.search.findings import Findings
+from tuner.search.planner import Planner
+from tuner.search.reasons import reason
+
+
+class Verdicts:
+    def __init__(self, planner: Planner, findings: Findings) -> None:
+        self.planner, self.findings = planner, findings
+        self.flow, self.costs = planner.flow, planner.costs
+        self.best = findings.best_plan(self.flow) or planner.cheapest()
+        self.plans: dict[PlanName, Plan] = {"best": self.best, **planner.baselines}
+
+    def report(self, notes: Sequence[str] = (), measured: int = 0, failed: int = 0) -> Report:
+        graph, device, model = self.flow.graph, self.costs.device, self.costs.model
+        return Report(
+            graph=GraphSummary(name=graph.name, hash=self.flow.key),
+            device=DeviceSummary(target=device.target, name=device.name, threads=device.threads),
+            plans={name: self._summary(plan) for name, plan in self.plans.items()},
+            fusions=[self._fusion(edge) for edge in self.flow.edges],
+            trials=TrialCounts(measured=measured, reused=self.costs.reused, failed=failed),
+            model=ModelSummary(id=model.id, trained_on=model.trained_on) if model and model.id else None,
+            notes=list(dict.fromkeys([*graph.notes, *self.planner.notes, *self.findings.notes, *notes])),
+        )
+
+    def _summary(self, plan: Plan) -> PlanSummary:
+        ms = self.findings.plan_ms.get(self.findings.side_key(plan.calls))
+        return PlanSummary(
+            kernels=len(plan.calls),
+            ms=_rounded(self.costs.ms(plan.calls) if ms is None else ms),
+            source=self.costs.estimate_source(plan.calls) if ms is None else "measured",
+            groups=[names for group in plan.ordered if (names := self.flow.names(group))],
+        )
+
+    def _fusion(self, edge: Edge) -> Fusion:
+        first, second = (self.flow.graph.operations[number] for number in (edge.first, edge.second))
+        pair = {"producer": first.name, "consumer": second.name, "kinds": (first.kind.name, second.kind.name)}
+        if not (contests := self.planner.contests(self.best, edge)):
+            fused = self.best.fuses(edge)
+            return Fusion(
+                **pair,  # type: ignore[arg-type]
+                how=self._how(self.best, edge) if fused else None,
+                verdict="unsupported" if fused else "illegal",
+                source="analytic",
+                reason=self.planner.obstacle(self.best, edge),
+            )
+        contest = self.findings.deciding(contests)
+        speedup, source = self._speedup(contest)
+        verdict: Verdict = "tie" if speedup.is_tie else "fuse" if speedup.value > 1 else "split"
+        drafts = self._side_drafts(contest.fused_calls), self._side_drafts(contest.split_calls)
+        return Fusion(
+            **pair,  # type: ignore[arg-type]
+            how=self._how(contest.fused, edge),
+            verdict=verdict,
+            speedup=_rounded(speedup.value),
+            interval=(_rounded(speedup.low), _rounded(speedup.high)),
+            source=source,
+            reason=reason(contest, verdict, *drafts, measured=source == "measured"),
+            also=[self._names(other) for other in contest.also_flipped()],
+            alternatives=self._alternatives(contest.fused, edge),
+        )
+
+    def _speedup(self, contest: Contest) -> tuple[Ratio, Source]:
+        if contest.is_empty:  # one set of kernels is both sides, so the plan's time is the time of each
+            return Ratio(value=1, low=1, high=1), self._summary(self.best).source
+        if measured := self.findings.speedups.get(self.findings.contest_key(contest)):
+            return measured, "measured"
+        source = self.costs.estimate_source([*contest.fused_calls, *contest.split_calls])
+        value, spread = self.planner.speedup(contest), self.costs.spread(source)
+        return Ratio(value=value, low=value / spread, high=value * spread), source
+
+    def _how(self, plan: Plan, edge: Edge) -> How:
+        if edge.shared:
+            return "sibling"
+        producer, consumer = (self.flow.graph.operations[number] for number in (edge.first, edge.second))
+        if (placed := self._placed_stage(plan, edge)) and placed[1] in self._schedule(placed[0]).tiles:
+            return "tile"
+        if all(stage.viewed for stage in producer.stages):
+            return "view"
+        if not any(stage.reductions for stage in producer.stages):
+            return "inline"
+        reads_each_once = not any(stage.reductions for stage in consumer.stages) and all(
+            output.elements <= producer.outputs[0].elements for output in consumer.outputs
+        )
+        return "epilogue" if reads_each_once else "tile"
+
+    def _placed_stage(self, plan: Plan, edge: Edge) -> tuple[Call, str] | None:
+        """The fused kernel, and its name for the stage that computes what flows along the edge."""
+        for producer, consumer in edge.links:
+            group = plan.group_of[producer]
+            call = self.flow.call(group) if consumer in group else None
+            for tensor in reversed([stage.output for stage in self.flow.units[producer].stages]):
+                computed = self.flow.underlying.get(tensor, tensor)
+                if call and computed in call.computes:
+                    return call, call.kernel.stages[call.computes.index(computed)].output.name
+        return None
+
+    def _alternatives(self, plan: Plan, edge: Edge) -> list[Alternative]:
+        if edge.shared or (placed := self._placed_stage(plan, edge)) is None:
+            return []
+        call, stage = placed
+        ms = self.findings.other_placements.get(self.findings.side_key([call]), {}).get(stage)
+        how: How = "inline" if stage in self._schedule(call).tiles else "tile"
+        return [] if ms is None else [Alternative(how=how, ms=_rounded(ms), source="measured")]
+
+    def _schedule(self, call: Call) -> Schedule:
+        chosen = self.findings.schedules.get(call.kernel.key)
+        if chosen is None and self.costs.can_draft(call.kernel):
+            chosen = next(self.costs.schedules(call.kernel), None)
+        return chosen or Schedule()
+
+    def _side_drafts(self, calls: Sequence[Call]) -> list[Draft]:
+        if not all(
+            self.costs.can_draft(call.kernel) and self.costs.space(call.kernel).starts for call in calls
+        ):
+            return []
+        return [self.costs.space(call.kernel).replay(self._schedule(call)) for call in calls]
+
+    def _names(self, edge: Edge) -> tuple[str, str]:
+        operations = self.flow.graph.operations
+        return operations[edge.first].name, operations[edge.second].name
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.4g}")

@@ -1,0 +1,45 @@
+"""The devices that the log knows, each with the compiler that its trials were built by."""
+
+from dataclasses import dataclass
+from hashlib import sha256
+
+import sqlalchemy as sa
+
+from tuner.store.rows import insert_once
+from tuner.store.tables import devices
+from tuner.target.device import Device
+
+
+@dataclass(frozen=True)
+class Rig:
+    """Times are facts only for the rig that gave them."""
+
+    device: Device
+    compiler: str
+    """Its version and flags."""
+    command: str
+    """What CC was."""
+
+    @property
+    def key(self) -> str:
+        return sha256(f"{self.device.identity}\n{self.compiler}".encode()).hexdigest()[:32]
+
+
+def known_rigs(engine: sa.Engine) -> list[Rig]:
+    """Newest first."""
+    with engine.connect() as connection:
+        rows = connection.execute(sa.select(devices).order_by(devices.c.created_at.desc(), devices.c.key))
+        return [Rig(Device.model_validate(row.description), row.compiler, row.command) for row in rows]
+
+
+def add_rig(engine: sa.Engine, rig: Rig) -> None:
+    insert_once(
+        engine,
+        devices,
+        key=rig.key,
+        name=rig.device.name,
+        target=rig.device.target,
+        compiler=rig.compiler,
+        command=rig.command,
+        description=rig.device.model_dump(mode="json"),
+    )

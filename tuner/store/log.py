@@ -1,0 +1,71 @@
+"""Trials and finished searches, as facts about one rig and one version of the generator."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+
+from tuner.cost.features import FEATURE_VERSION
+from tuner.fusion.kernel import Kernel
+from tuner.fusion.serial import dump_kernel
+from tuner.lowering.lower import GENERATOR_VERSION
+from tuner.lowering.schedule import Schedule
+from tuner.store.rows import insert_once
+from tuner.store.tables import kernels, trials, tunings
+
+
+@dataclass(frozen=True)
+class Trial:
+    schedule: Schedule
+    status: str = "ok"
+    """Or the kind of failure."""
+    detail: str | None = None
+    ms: float | None = None
+    """As the clock read."""
+    steady_ms: float | None = None
+    """With the machine's drift taken out: timed in turn with an earlier trial, and scaled to that one's time."""
+
+
+@dataclass(frozen=True)
+class Tuning:
+    inputs_key: str
+    budget: float
+    findings: str
+
+
+class TuningLog:
+    def __init__(self, engine: sa.Engine, rig_key: str) -> None:
+        self._engine = engine
+        self._scope = {"device_key": rig_key, "generator_version": GENERATOR_VERSION}
+        self._defined: set[Kernel] = set()
+
+    def trials_of(self, kernel: Kernel) -> list[Trial]:
+        """Oldest first."""
+        query = sa.select(trials).filter_by(kernel_key=kernel.key, **self._scope).order_by(trials.c.id)
+        with self._engine.connect() as connection:
+            return [
+                Trial(
+                    Schedule.model_validate_json(row.schedule), row.status, row.detail, row.ms, row.steady_ms
+                )
+                for row in connection.execute(query)
+            ]
+
+    def add_trial(self, kernel: Kernel, trial: Trial, features: Mapping[str, float]) -> None:
+        if kernel not in self._defined:
+            insert_once(self._engine, kernels, key=kernel.key, definition=dump_kernel(kernel))
+            self._defined.add(kernel)
+        row = {**vars(trial), "schedule": trial.schedule.text, "kernel_key": kernel.key, "features": features}
+        with self._engine.begin() as connection:
+            connection.execute(
+                sa.insert(trials).values(feature_version=FEATURE_VERSION, **row, **self._scope)
+            )
+
+    def tunings_of(self, graph_key: str) -> list[Tuning]:
+        """Newest first."""
+        query = sa.select(tunings).filter_by(graph_key=graph_key, **self._scope).order_by(tunings.c.id.desc())
+        with self._engine.connect() as connection:
+            return [Tuning(row.inputs_key, row.budget, row.findings) for row in connection.execute(query)]
+
+    def add_tuning(self, graph_key: str, tuning: Tuning) -> None:
+        with self._engine.begin() as connection:
+            connection.execute(sa.insert(tunings).values(graph_key=graph_key, **vars(tuning), **self._scope))

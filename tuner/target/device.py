@@ -1,0 +1,47 @@
+"""What the lowering and the cost model may know about a machine."""
+
+from pydantic import BaseModel, ConfigDict
+
+CACHE_LINE = 64
+
+
+class Roofline(BaseModel):
+    """What one core sustains while all are busy. The defaults stand in until a device is probed."""
+
+    model_config = ConfigDict(frozen=True)
+
+    issues_per_us: float = 4000
+    """Vector multiply-adds."""
+    l2_bytes_per_us: float = 60_000
+    l3_bytes_per_us: float = 30_000
+    memory_bytes_per_us: float = 12_000
+    fork_us: float = 2
+    """Starting and joining the threads."""
+
+
+class Device(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    target: str = "cpu"
+    name: str
+    isa: str
+    flags: tuple[str, ...]
+    """What makes a C compiler use `isa`."""
+    lanes: int
+    """float32 elements in a vector."""
+    registers: int
+    l1_bytes: int
+    l2_bytes: int
+    l3_bytes: int
+    threads: int
+    roofline: Roofline = Roofline()
+
+    @property
+    def scratch_limit(self) -> int:
+        """The largest tile, in bytes. A larger one would be a trip to memory, as between two kernels."""
+        return 2 * self.l2_bytes
+
+    @property
+    def identity(self) -> str:
+        """Times carry over between devices that agree in this."""
+        return self.model_dump_json(exclude={"roofline"})
