@@ -27,7 +27,7 @@ class Features:
     loop_steps: float
     loop_starts: float
     recomputation: float  # work over that of the stages one by one
-    lane_use: float  # elements per arithmetic or move instruction, over the lanes
+    lane_use: float  # elements per arithmetic instruction, over the lanes
     register_use: float  # accumulators over registers
     code_log_size: float
     scratch_over_l1: float
@@ -68,7 +68,7 @@ def features_of(draft: Draft, device: Device) -> dict[str, float]:
         loop_steps=work.loop_steps / slots,
         loop_starts=work.loop_starts / slots,
         recomputation=draft.recomputation,
-        lane_use=work.operations / max(work.arithmetic + work.moves, 1) / device.lanes,
+        lane_use=work.operations / max(work.arithmetic, 1) / device.lanes,
         register_use=work.accumulators / device.registers,
         code_log_size=log2(work.code_size),
         scratch_over_l1=work.scratch_bytes / device.l1_bytes,

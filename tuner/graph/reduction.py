@@ -192,7 +192,7 @@ def _identity(op: Monoid, dtype: DType) -> Scalar:
     if op in ("add", "or"):
         return 0
     if op in ("mul", "and"):
-        return 1
+        return 1 if op == "mul" else -1
     if dtype.is_float:
         return -np.inf if op == "max" else np.inf
     return int(np.iinfo(dtype.numpy).min if op == "max" else np.iinfo(dtype.numpy).max)

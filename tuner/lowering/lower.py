@@ -9,6 +9,7 @@ from tuner.lowering.loops import run_loops
 from tuner.lowering.nests import Each
 from tuner.lowering.outline import outline
 from tuner.lowering.place import place
+from tuner.lowering.prefetch import prefetch_rows
 from tuner.lowering.reductions import (
     block_long_sums,
     contract_products,
@@ -32,6 +33,7 @@ def lower(kernel: Kernel, schedule: Schedule, lanes: int) -> Routine:
     root = _shown("place", place(root, kernel, schedule.tiles, lambda tensor, _: schedule.tiles[tensor.name]))
     root = _shown("name_inner_axes", name_inner_axes(root))
     root = finish_nests(root, schedule, lanes)
+    root = _shown("prefetch_rows", prefetch_rows(root, schedule.prefetch))
     return run_loops(root, kernel, schedule, lanes)
 
 

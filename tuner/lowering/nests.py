@@ -93,6 +93,25 @@ class Fetch(Expr):
         return f"{self.tile}[{self.offset}]"
 
 
+@node
+class Prefetching(Expr):
+    """`value`. Wherever it is computed, memory is asked for the line that holds `tensor[offset]`."""
+
+    value: Expr
+    tensor: Tensor
+    offset: Index
+    dtype: DType
+
+    def parts(self) -> tuple[Node, ...]:
+        return self.offset, self.value
+
+    def rebuild(self, new: Replacements) -> Prefetching:
+        return Prefetching(new(self.value), self.tensor, new(self.offset), self.dtype)
+
+    def __str__(self) -> str:
+        return f"prefetching({self.tensor.name}[{self.offset}], {self.value})"
+
+
 class FreshAxes:
     """Makes axes that are named nowhere else, given a prefix that is."""
 

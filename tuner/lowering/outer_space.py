@@ -4,14 +4,14 @@ from functools import cached_property, partial
 from math import ceil, prod
 
 from tuner.fusion.kernel import Kernel
-from tuner.graph.expr import Load, Within
+from tuner.graph.expr import Load, Lookup, Within
 from tuner.graph.index import Axis
 from tuner.graph.node import find, postorder
 from tuner.graph.reduction import Loop, Reduce, Sharing
 from tuner.lowering.choices import Chooser
 from tuner.lowering.outline import axes_of, outline
 from tuner.lowering.schedule import Schedule
-from tuner.lowering.workload import cost_of, is_contiguous, kernel_operations
+from tuner.lowering.workload import cost_of, is_contiguous, kernel_work
 from tuner.target.device import Device
 
 UNROLLS = (1, 2, 3, 4, 6, 8)
@@ -29,7 +29,7 @@ class OuterSpace:
         self.stores = self.outline.inlined
         self.reductions = find(Reduce, *self.stores)
         self.loads = find(Load, *self.stores)
-        self.work = kernel_operations(kernel)
+        self.work = kernel_work(kernel).total
 
     def starts(self) -> list[dict[str, object]]:
         """Forced choices that lead to schedules of different characters."""
@@ -63,7 +63,15 @@ class OuterSpace:
         if find(Within, *self.stores):
             schedule = schedule.with_(peel=choose("peel", [False], True, lambda base: base.peel))
         if any(tensor.bytes > self.device.l2_bytes for tensor in self.kernel.final):
-            schedule = schedule.with_(stream=choose("stream", [True], False, lambda base: base.stream))
+            overflows = self.kernel.bytes > self.device.l3_bytes // 2
+            schedule = schedule.with_(
+                stream=choose("stream", [False, True], overflows, lambda base: base.stream)
+            )
+        if self.kernel.bytes > self.device.l2_bytes and (self.reductions or find(Lookup, *self.stores)):
+            far = int(self.kernel.bytes > self.device.l2_bytes * self.device.threads)
+            schedule = schedule.with_(
+                prefetch=choose("prefetch", [0, 1, 2, 8], far, lambda base: base.prefetch)
+            )
         return schedule
 
     @cached_property

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from math import ceil
 
 from tuner.fusion.kernel import Kernel
-from tuner.lowering.workload import Workload, kernel_operations
+from tuner.lowering.workload import Workload, kernel_work
 from tuner.target.device import Device
 
 _CALL_US = 0.01
@@ -46,7 +46,7 @@ def estimate(work: Workload, kernel: Kernel, device: Device) -> Estimate:
 def rough_estimate(kernel: Kernel, device: Device) -> Estimate:
     """Without a schedule: as if nothing were recomputed, and every vector were full."""
     rates = device.roofline
-    compute = kernel_operations(kernel) / device.lanes / rates.issues_per_us
+    compute = kernel_work(kernel).total / device.lanes / rates.issues_per_us
     resident = kernel.bytes <= device.l2_bytes * device.threads
     memory = kernel.bytes / (rates.l2_bytes_per_us if resident else _far_rate(kernel, device))
     threads = device.threads if max(compute, memory) > 4 * rates.fork_us else 1

@@ -34,7 +34,7 @@ class Schedule(BaseModel):
     stream: bool = False
     """Whether final outputs are stored past the caches."""
     prefetch: int = 0
-    """How many steps ahead loops ask for memory that the hardware would not foresee."""
+    """How many rows ahead the inputs are asked for, if any."""
 
     @property
     def text(self) -> str:

@@ -18,7 +18,7 @@ from tuner.lowering.roofline import Estimate, estimate
 from tuner.lowering.schedule import Schedule, Unschedulable
 from tuner.lowering.siblings import name_inner_axes
 from tuner.lowering.tile_space import TileSpace
-from tuner.lowering.workload import Workload, count_workload, kernel_operations
+from tuner.lowering.workload import Workload, count_workload, kernel_work
 from tuner.target.device import Device
 
 
@@ -35,7 +35,8 @@ class Draft:
     @property
     def recomputation(self) -> float:
         """Its work over that of the same stages, each run by itself."""
-        return self.workload.operations / max(kernel_operations(self.kernel), 1)
+        alone = kernel_work(self.kernel)
+        return (self.workload.operations + alone.moves) / max(alone.total, 1)
 
 
 class Space:

@@ -51,7 +51,7 @@ class Assign:
 
 @dataclass(frozen=True)
 class Write:
-    """`op` is a form of store. The last register among the arguments is the value."""
+    """An instruction with no result: a form of store, a prefetch or a fence."""
 
     op: str
     args: tuple[Argument, ...]

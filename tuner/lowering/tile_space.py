@@ -10,7 +10,7 @@ from tuner.graph.tensor import Tensor
 from tuner.lowering.choices import Chooser
 from tuner.lowering.regions import Use, regions, shared_path
 from tuner.lowering.sites import copies, executions, hoisted, vector_loop
-from tuner.lowering.workload import is_contiguous, stage_operations
+from tuner.lowering.workload import is_contiguous, stage_work
 from tuner.target.device import Device
 
 
@@ -35,7 +35,7 @@ class TileSpace:
             loads.update(read.tensor for read in stage.loads)
             repeated |= {tensor for tensor in stage.inputs if tensor.elements < points}
             with_it = [self.cost.get(t, 0) * points / elements for t in stage.inputs if t.elements >= points]
-            self.cost[stage.output] = stage_operations(stage) / elements - 1 + max(with_it, default=0)
+            self.cost[stage.output] = stage_work(stage).total / elements - 1 + max(with_it, default=0)
         reused = [tensor for tensor in kernel.definitions if tensor in repeated or loads[tensor] > 1]
         largest_inputs = sorted(kernel.inputs, key=lambda tensor: -tensor.elements)[:6]
         self.candidates = {tensor.name for tensor in (*reused, *largest_inputs)}

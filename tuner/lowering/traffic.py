@@ -10,16 +10,24 @@ from tuner.graph.index import Axis, Clamp, Div, Index, Mod
 from tuner.lowering.sites import Path, iterations
 from tuner.target.device import CACHE_LINE
 
+_WAYS = 8
+
 
 @dataclass(frozen=True)
 class Footprint:
     runs: int
     """Contiguous stretches of memory."""
     run_bytes: int
+    alignment: int
+    """The largest power of two that divides the distances between runs."""
 
     @property
     def bytes(self) -> int:
         return self.runs * self.run_bytes
+
+    def occupancy(self, capacity: int) -> int:
+        """Runs at a large power of two from each other compete for the same few sets of a cache."""
+        return self.runs * max(self.run_bytes, min(self.alignment, capacity // _WAYS) if self.runs > 1 else 0)
 
 
 @dataclass(frozen=True)
@@ -46,14 +54,19 @@ class Access:
             count = loop.axis.extent if whole else loop.span if place >= depth else loop.steps.width
             if stride != 0:
                 walks.append((self.elements if stride is None else abs(stride), min(count, loop.axis.extent)))
-        runs, run = 1, 1.0
+        runs, run, spacing = 1, 1.0, 0
         for stride, count in sorted(walks):
             if stride < self.elements and stride <= max(run, CACHE_LINE / self.element_bytes):
                 run += stride * (count - 1)
             else:
                 runs *= count
+                spacing |= 0 if count == 1 else int(stride) if stride < self.elements else 1
         run_bytes = ceil(run * self.element_bytes / CACHE_LINE) * CACHE_LINE
-        return Footprint(min(runs, ceil(self.elements * self.element_bytes / run_bytes)), run_bytes)
+        return Footprint(
+            min(runs, ceil(self.elements * self.element_bytes / run_bytes)),
+            run_bytes,
+            (spacing & -spacing) * self.element_bytes,
+        )
 
 
 def typical_stride(offset: Index, axis: Axis) -> float | None:
@@ -75,7 +88,7 @@ def misses(accesses: Sequence[Access], capacity: int) -> tuple[int, int]:
     for access in accesses:
         for depth, footprint in enumerate(access.footprints):
             within = touched[access.path[:depth]]
-            within[access.buffer] = max(within.get(access.buffer, 0), footprint.bytes)
+            within[access.buffer] = max(within.get(access.buffer, 0), footprint.occupancy(capacity))
     fetched: dict[tuple[Path, object], tuple[int, int]] = {}
     for access in accesses:
         depths = range(len(access.path) + 1)

@@ -10,7 +10,7 @@ from tuner.graph.index import Axis, Index
 from tuner.graph.node import Node, node, postorder, replace
 from tuner.graph.tensor import DType
 from tuner.lowering.lanes import as_vector, as_vector_test, lane_axis, lane_of, separate_lanes
-from tuner.lowering.nests import Fetch, Tile
+from tuner.lowering.nests import Fetch, Prefetching, Tile
 from tuner.lowering.schedule import Unschedulable
 from tuner.lowering.statements import Address, Argument, Let, Register, Statement, Write
 
@@ -149,6 +149,11 @@ class Values:
                 return self._read(tensor.name, formula.offset, formula.dtype)
             case Fetch(tile, offset):
                 return self._read(self.tiles[tile], self.place_in_tile(tile, offset), formula.dtype)
+            case Prefetching(value, tensor, offset):
+                self.add(
+                    Write("prefetch", (Address(tensor.name, self.scalar_index(separate_lanes(offset)[0])),))
+                )
+                return self.of(value, vector)
             case Position(Axis(name="lane")):
                 return self.let(formula.dtype, True, "iota")
             case Position(index) if vector:

@@ -7,7 +7,7 @@ from math import ceil, log2, prod
 
 from tuner.fusion.kernel import Kernel
 from tuner.graph.expr import Apply, Load, Lookup, Within
-from tuner.graph.index import Clamp, Div, Index, Mod, flatten
+from tuner.graph.index import Axis, Clamp, Div, Index, Mod, flatten
 from tuner.graph.node import Node, find, postorder
 from tuner.graph.primitives import PRIMITIVES
 from tuner.graph.reduction import Loop, Nest, Reduce
@@ -19,6 +19,18 @@ from tuner.target.device import Device
 
 _LATENCY = 4
 """Issue slots that pass before an accumulator can take its next term."""
+
+
+@dataclass(frozen=True)
+class Work:
+    """Counted in single elements."""
+
+    operations: float
+    moves: float
+
+    @property
+    def total(self) -> float:
+        return self.operations + self.moves
 
 
 @dataclass
@@ -40,7 +52,7 @@ class Workload:
     loop_steps: float = 0
     loop_starts: float = 0
     operations: float = 0
-    """Arithmetic on single elements, as `stage_operations` counts it. Recomputation shows here."""
+    """Arithmetic on single elements, as in `Work`. Recomputation shows here."""
     accumulators: int = 0
     code_size: int = 0
     scratch_bytes: int = 0
@@ -62,28 +74,29 @@ def update_cost(reduce: Reduce) -> float:
 
 
 @lru_cache(maxsize=4096)
-def stage_operations(stage: Stage) -> float:
-    """The work of a stage by itself: its arithmetic, plus one for each element that it loads or stores."""
+def stage_work(stage: Stage) -> Work:
+    """Of the stage by itself."""
     store = Store(stage.output, flatten(stage.axes, stage.output.shape), stage.body)
-    root = Each(tuple(map(Loop.over, stage.axes)), (store,))
-    return sum(_operations(part, path) for part, path in sites(root))
+    located = list(sites(Each(tuple(map(Loop.over, stage.axes)), (store,))))
+    moves = sum(_elements(path, part.free) for part, path in located if isinstance(part, Load | Store))
+    return Work(sum(_operations(part, path) for part, path in located), moves)
 
 
-def kernel_operations(kernel: Kernel) -> float:
-    return sum(map(stage_operations, kernel.stages))
+def kernel_work(kernel: Kernel) -> Work:
+    """Of its stages, each by itself."""
+    works = [stage_work(stage) for stage in kernel.stages]
+    return Work(sum(work.operations for work in works), sum(work.moves for work in works))
 
 
 def _operations(part: Node, path: Path) -> float:
-    axes = part.free
     if isinstance(part, Reduce):
-        path, axes, cost = path + part.loops, axes.union(part.binds()), update_cost(part)
-    else:
-        cost = 1 if isinstance(part, Load | Store) else cost_of(part)
-    if not cost:
-        return 0
-    return cost * prod(
-        loop.span if loop.axis in axes else ceil(loop.span / loop.steps.width) for loop in path
-    )
+        contracted = part.reducer.name == "dot"
+        return (update_cost(part) + contracted) * _elements(path + part.loops, part.free.union(part.binds()))
+    return (cost := cost_of(part)) and cost * _elements(path, part.free)
+
+
+def _elements(path: Path, axes: frozenset[Axis]) -> int:
+    return prod(loop.span if loop.axis in axes else ceil(loop.span / loop.steps.width) for loop in path)
 
 
 def count_workload(root: Each, device: Device, peel: bool) -> Workload:

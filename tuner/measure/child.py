@@ -2,17 +2,20 @@
 
 import json
 import os
+import random
 import resource
 import sys
 import threading
 import time
 from ctypes import CDLL, POINTER, Array, Structure, c_double, c_int, c_long, c_size_t, c_void_p, cast
+from math import ceil
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, TypedDict
 
 from tuner.measure.guarded import GuardedBuffer
 
+_WARM_UP_SECONDS = 0.005
 _SLOW_SECONDS = 0.02
 """A run this long finds nothing of the previous one in the caches, so it needs no warm-up."""
 
@@ -65,12 +68,15 @@ class Server:
         prepared = [self._prepare(steps) for steps in entrants]
         repeats = [self._calibrate(native, sample) for native in prepared]
         times: list[list[float]] = [[] for _ in entrants]
+        order = random.Random(0)
         for finished in range(rounds[1]):
             if finished >= rounds[0] and time.monotonic() > deadline:
                 break
-            for entrant in range(len(entrants))[:: -1 if finished % 2 else 1]:
-                if not times[entrant] or times[entrant][-1] < _SLOW_SECONDS:
-                    self._time(prepared[entrant], 1)
+            # What ran before decides what the caches hold, so each follows another in each round.
+            for entrant in order.sample(range(len(entrants)), len(entrants)):
+                last = times[entrant][-1] if times[entrant] else _WARM_UP_SECONDS
+                if last < _SLOW_SECONDS:
+                    self._time(prepared[entrant], min(ceil(_WARM_UP_SECONDS / last), 3))
                 times[entrant].append(self._time(prepared[entrant], repeats[entrant]))
         return times
 

@@ -76,7 +76,7 @@ class Finals:
         contests = []
         for edge in best.flow.edges:
             if self.clock.left > reserve - _GRACE:
-                contests += self.planner.contests(best, edge)[:1]
+                contests += self.planner.close_contests(best, edge)
         contests.sort(
             key=lambda contest: -min(self.costs.ms(contest.fused_calls), self.costs.ms(contest.split_calls))
         )

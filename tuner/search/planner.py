@@ -66,6 +66,11 @@ class Planner:
         merged = plan.merging(edge)
         return [Contest(edge, merged, plan)] if all(map(self._is_legal, merged.groups - plan.groups)) else []
 
+    def close_contests(self, plan: Plan, edge: Edge) -> list[Contest]:
+        """The cheapest rival, and the next too where the costs could have ranked them wrongly."""
+        contests = self.contests(plan, edge)[:2]
+        return [contest for contest in contests if self.speedup(contest) <= 1.5 * self.speedup(contests[0])]
+
     def speedup(self, contest: Contest) -> float:
         if contest.is_empty:
             return 1

@@ -8,12 +8,13 @@ from tuner.measure.memory import format_bytes
 from tuner.report import Verdict
 from tuner.search.contest import Contest
 
-_NOTICEABLE = 1.15
+_NOTICEABLE = 0.05
 
 
 @dataclass(frozen=True)
 class _Totals:
     operations: float
+    issues: float
     scattered: float
     spills: float
     threads: int
@@ -23,6 +24,7 @@ class _Totals:
         work = [draft.workload for draft in drafts]
         return _Totals(
             operations=sum(w.operations for w in work),
+            issues=sum(w.arithmetic + w.moves + w.scattered + w.spills for w in work),
             scattered=sum(w.scattered for w in work),
             spills=sum(w.spills for w in work),
             threads=max(drafts, key=lambda draft: draft.estimate.ms).workload.threads,
@@ -59,11 +61,11 @@ def _gain(contest: Contest) -> str:
 
 def _losses(fused: _Totals, split: _Totals) -> list[str]:
     losses = []
-    if fused.operations > _NOTICEABLE * split.operations:
-        losses.append(f"recomputes values ({fused.operations / split.operations:.1f}x the work)")
-    if fused.scattered > _NOTICEABLE * split.scattered:
+    if fused.operations > (1 + _NOTICEABLE) * split.operations > 0:
+        losses.append(f"recomputes values ({fused.operations / split.operations:.1f}x the arithmetic)")
+    if fused.scattered - split.scattered > _NOTICEABLE * fused.issues:
         losses.append("moves more elements one at a time")
-    if fused.spills > _NOTICEABLE * split.spills:
+    if fused.spills - split.spills > _NOTICEABLE * fused.issues:
         losses.append("spills registers")
     if fused.threads < split.threads:
         losses.append(f"keeps {fused.threads} of {split.threads} threads busy")

@@ -1,0 +1,89 @@
+"""Asks for the next row while this one is being worked on.
+
+Hardware prefetchers cannot foresee a gathered row, and they idle during a pass over a row that is already
+in cache. The requests go into such passes, so that memory and arithmetic overlap.
+"""
+
+from dataclasses import dataclass
+
+from tuner.graph.expr import Expr, Load, Lookup
+from tuner.graph.index import Axis
+from tuner.graph.node import Node, expand, find, postorder, substitute
+from tuner.graph.reduction import Loop, Nest, Reduce
+from tuner.lowering.nests import Each, Prefetching, Store, Tile
+from tuner.lowering.sites import Path, sites, vector_loop
+from tuner.lowering.workload import cost_of
+
+_LARGE = 1 << 18
+"""Bytes. A smaller input is in cache anyway."""
+
+
+@dataclass(frozen=True)
+class _Pass:
+    """A nest that runs along a row."""
+
+    nest: Nest
+    row: Loop
+    lanes: Loop
+
+
+def prefetch_rows(root: Each, distance: int) -> Each:
+    """Changes no value."""
+    if not distance:
+        return root
+    located = list(sites(root))
+    output_axes = {axis for part, _ in located if isinstance(part, Each) for axis in part.binds()}
+    owner = {(path + part.loops): part for part, path in located if isinstance(part, Nest) and part.loops}
+    passes = [
+        _Pass(nest, path[-2], path[-1])
+        for path, nest in owner.items()
+        if len(path) > 1 and path[-1].steps.lanes > 1 and path[-2].axis in output_axes
+    ]
+    requests: dict[Nest, list[Load]] = {}
+    streams = set()
+    for read, path in located:
+        if not isinstance(read, Load) or read.tensor.bytes < _LARGE or path not in owner:
+            continue
+        if (lanes := vector_loop(path, read.free)) is None or read.offset.stride(lanes.axis) != 1:
+            continue
+        if row := _row_looked_up(read, path, output_axes):
+            requests.setdefault(owner[path], []).append(_ahead(read, row, distance))
+        elif read.tensor not in streams and len(path) > 1 and path[-2].axis in read.free:
+            streams.add(read.tensor)
+            if hosts := [p for p in passes if p.row is path[-2] and p.lanes.span == lanes.span]:
+                host = min(hosts, key=lambda p: (len(requests.get(p.nest, ())), -_arithmetic(p)))
+                ahead = substitute(_ahead(read, host.row, distance), {lanes.axis: host.lanes.axis})
+                requests.setdefault(host.nest, []).append(ahead)
+    hinted: dict[Node, Node] = {nest: _hinted(nest, reads) for nest, reads in requests.items()}
+    return expand(root, lambda part: None if hinted.get(part, part) is part else hinted[part])
+
+
+def _row_looked_up(read: Load, path: Path, output_axes: set[Axis]) -> Loop | None:
+    """The loop whose next step gathers other rows: an output loop if there is one."""
+    deciding = {axis for atom in find(Lookup, read.offset) for axis in atom.free}
+    loops = [loop for loop in reversed(path) if loop.axis in deciding]
+    return next((loop for loop in loops if loop.axis in output_axes), next(iter(loops), None))
+
+
+def _ahead(read: Load, row: Loop, distance: int) -> Load:
+    return substitute(read, {row.axis: (row.axis + distance * row.steps.width) % row.axis.extent})
+
+
+def _arithmetic(candidate: _Pass) -> float:
+    return sum(map(cost_of, postorder(candidate.nest.body, lambda part: candidate.lanes.axis in part.free)))
+
+
+def _hinted(nest: Nest, reads: list[Load]) -> Nest:
+    def hinting(value: Expr) -> Expr:
+        for read in reads:
+            value = Prefetching(value, read.tensor, read.offset, value.dtype)
+        return value
+
+    match nest:
+        case Reduce(loops, reducer, (first, *rest)):
+            return Reduce(loops, reducer, (hinting(first), *rest))
+        case Tile(loops, offset, value):
+            return Tile(loops, offset, hinting(value))
+        case Each(loops, (Store(tensor, offset, value), *others)):
+            return Each(loops, (Store(tensor, offset, hinting(value)), *others))
+    return nest
