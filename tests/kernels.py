@@ -1,12 +1,45 @@
 """Runs plans and schedules without a search."""
 
+import ctypes
+import random
 from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
+import numpy as np
+
+from tuner.codegen.c import print_model
+from tuner.fusion.dataflow import Dataflow
 from tuner.fusion.plan import Plan
 from tuner.lowering.lower import lower
 from tuner.lowering.program import Launch, Program
 from tuner.lowering.schedule import Unschedulable
 from tuner.lowering.space import space_of
+from tuner.measure.compiler import Compiler, flags_for
+from tuner.measure.host import describe_host, host_instruction_sets
+from tuner.options import Options
+from tuner.search.planner import Planner
+from tuner.search.site import Site
+from tuner.settings import Settings
+
+# Three threads divide few shapes evenly. With tiny caches, small graphs meet the choices made for large ones.
+SMALL_CACHES = {"l1_bytes": 1 << 10, "l2_bytes": 1 << 13, "l3_bytes": 1 << 15}
+DEVICES = [describe_host(3, isa) for isa in host_instruction_sets()]
+DEVICE = DEVICES[0]
+
+
+@cache
+def compiler():
+    return Compiler.find(Settings().cc)
+
+
+def planner_of(graph, threads=2):
+    return Planner(Dataflow(graph), Site.described(Options(threads=threads)).costs())
+
+
+def named_groups(plan):
+    return [names for group in plan.ordered if (names := plan.flow.names(group))]
 
 
 def random_plan(flow, rng):
@@ -28,17 +61,53 @@ def random_schedule(kernel, device, rng):
             choice = rng.choice(choices)
             with suppress(Unschedulable):
                 moved = space.draft({choice.name: rng.choice(choice.options)}, draft.schedule)
-                if moved.workload.code_size < 600:
+                if moved.workload.code_size < 400:
+                    lower(kernel, moved.schedule, device.lanes)
                     draft = moved
     return draft.schedule
 
 
-def program_of(plan, device, choose=None):
+def program_of(plan, device=DEVICE, choose=None):
     choose = choose or (lambda kernel: space_of(kernel, device).starts[0].schedule)
 
     def launches(calls):
         return tuple(Launch(call, lower(call.kernel, choose(call.kernel), device.lanes)) for call in calls)
 
     graph = plan.flow.graph
-    setup, run = launches(plan.setup_calls), launches(plan.calls)
-    return Program(graph.inputs, graph.constants, plan.flow.outputs, setup, run, device.lanes)
+    setup, launched = launches(plan.setup_calls), launches(plan.calls)
+    return Program(graph.inputs, graph.constants, plan.flow.outputs, setup, launched, device.lanes)
+
+
+def program_of_call(call, schedule, device=DEVICE):
+    launch = Launch(call, lower(call.kernel, schedule, device.lanes))
+    return Program(call.inputs, (), call.outputs, (), (launch,), device.lanes)
+
+
+def run(program, feeds, device=DEVICE):
+    """The outputs, from this process."""
+
+    def addresses(arrays):
+        return (ctypes.c_void_p * len(arrays))(*[array.ctypes.data for array in arrays])
+
+    def fed(tensors):
+        return [np.array(feeds[tensor.name], tensor.dtype.numpy, order="C") for tensor in tensors]
+
+    with TemporaryDirectory() as folder:
+        library = ctypes.CDLL(compiler().build(Path(folder), print_model(program), flags_for(device)))
+    library.model_create.restype = ctypes.c_void_p
+    inputs, constants = fed(program.inputs), fed(program.constants)
+    outputs = [np.full(tensor.shape, 77, tensor.dtype.numpy) for tensor in program.outputs]
+    model = ctypes.c_void_p(library.model_create(device.threads, addresses(constants)))
+    library.model_run(model, addresses(inputs), addresses(outputs))
+    library.model_destroy(model)
+    return outputs
+
+
+def on_every_plan(graph, **feeds):
+    """The outputs under each plan's default schedules, then of the fused plan's random ones on each ISA."""
+    planner, feeds = planner_of(graph), {**graph.values, **feeds}
+    for plan in dict.fromkeys([planner.cheapest(), *planner.baselines.values()]):
+        yield run(program_of(plan), feeds)
+    for seed, device in enumerate(DEVICES):
+        choose = partial(random_schedule, device=device, rng=random.Random(seed))
+        yield run(program_of(planner.baselines["fused"], device, choose), feeds, device)

@@ -92,10 +92,10 @@ def build(graph: Graph, export: str | Path, *, inputs: Arrays | None = None, **o
         return session.report()
 
 
-def check_tunable(graph: Graph, inputs: Arrays | None = None) -> None:
-    """Raises the InputError that `tune` would, at once."""
+def check_request(graph: Graph, inputs: Arrays | None, *, tuning: bool) -> None:
+    """Raises at once the InputError that `tune` would, or else `build`."""
     _inputs(graph, inputs)
-    require_room_to_check(Dataflow(graph))
+    (require_room_to_check if tuning else require_room_to_run)(Dataflow(graph))
 
 
 def _export(session: Session, folder: Path) -> None:

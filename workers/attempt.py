@@ -39,7 +39,7 @@ def attempt(claim: Claim) -> None:
 def _perform(submission: Submission, bundle: Path, progress: OnProgress) -> Report:
     graph, options = submission.load_graph(), submission.task.options.model_dump()
     if submission.task.kind == "build":
-        return build(graph, bundle, **options)
+        return build(graph, bundle, inputs=submission.inputs, **options)
     return tune(graph, inputs=submission.inputs, export=bundle, progress=progress, **options)
 
 

@@ -39,8 +39,6 @@ class Fields(Options):
     def submission(self) -> Submission:
         if {"rewrites", "no_rewrites"} <= self.model_fields_set and self.rewrites == self.no_rewrites:
             raise InputError("options rewrites and no_rewrites contradict each other")
-        if self.kind == "build" and self.inputs is not None:
-            raise InputError("option inputs: a build runs nothing, so it takes no inputs")
         options = self.model_dump(include=set(Options.model_fields))
         options["rewrites"] = self.rewrites and not self.no_rewrites
         task = Task(

@@ -10,7 +10,7 @@ from fastapi.concurrency import run_in_threadpool
 
 from service.api.body import OPENAPI_BODY, SubmissionBody
 from service.api.context import AppContext, Context
-from tuner.api import check_tunable
+from tuner.api import check_request
 from workers.job import Job
 from workers.store import find_bundle, find_job
 
@@ -22,9 +22,7 @@ _POLL_SECONDS = 0.25
 @router.post("", status_code=202, openapi_extra=OPENAPI_BODY)
 def submit_job(submission: SubmissionBody, context: AppContext, response: Response) -> Job:
     """Checks a graph and queues it."""
-    graph = submission.load_graph()
-    if submission.task.kind == "tune":
-        check_tunable(graph, submission.inputs)
+    check_request(submission.load_graph(), submission.inputs, tuning=submission.task.kind == "tune")
     job = context.queue.submit(submission)
     response.headers["Location"] = f"{router.prefix}/{job.id}"
     return job

@@ -31,8 +31,11 @@ def fusetune(
     """Finds out by experiment which operator fusions pay off, and hands back the faster kernels."""
 
 
-@app.command()
-def tune(
+@app.command("build", help="Write a bundle of kernels, with no search.")
+@app.command("predict", help="Answer from the log and the cost model; run nothing.")
+@app.command("tune", help="Measure which fusions of a graph pay off.")
+def report_on_graph(
+    context: typer.Context,
     graph: p.Graph,
     budget: p.Budget = None,
     retune: p.Retune = False,
@@ -51,15 +54,21 @@ def tune(
     as_json: p.Json = False,
     server: p.Server = None,
 ) -> None:
-    """Measure which fusions of a graph pay off."""
+    """The three take the same options, so that a pipeline can swap one for another."""
     from service.cli.output import print_report
     from service.cli.places import place_for
     from service.cli.request import Request, make_task
 
+    command = context.info_name
+    if command == "build" and export is None:
+        context.fail("Missing option '--export'.")
+    if command == "predict" and export is not None:
+        context.fail("predict compiles nothing: use `fusetune build --export DIR`.")
     task = make_task(
         format,
         dim,
         const,
+        kind="build" if command == "build" else "tune",
         budget=budget,
         retune=retune,
         target=target,
@@ -69,70 +78,8 @@ def tune(
         plan=plan,
         bind_constants=bind_constants,
     )
-    report = place_for(server).tune(Request(task, graph, constants, inputs), export)
-    print_report(report, as_json=as_json, exported=export)
-
-
-@app.command()
-def predict(
-    graph: p.Graph,
-    target: p.Target = None,
-    threads: p.Threads = None,
-    device: p.Device = None,
-    format: p.Format = None,
-    dim: p.Dim = None,
-    const: p.Const = None,
-    constants: p.Constants = None,
-    no_rewrites: p.NoRewrites = False,
-    as_json: p.Json = False,
-    server: p.Server = None,
-) -> None:
-    """Answer from the log and the cost model; run nothing."""
-    from service.cli.output import print_report
-    from service.cli.places import place_for
-    from service.cli.request import Request, make_task
-
-    task = make_task(
-        format, dim, const, target=target, threads=threads, device=device, rewrites=not no_rewrites
-    )
-    print_report(place_for(server).predict(Request(task, graph, constants)), as_json=as_json)
-
-
-@app.command()
-def build(
-    graph: p.Graph,
-    export: Annotated[Path, p.EXPORT],
-    plan: p.Plan = None,
-    bind_constants: p.BindConstants = False,
-    target: p.Target = None,
-    threads: p.Threads = None,
-    device: p.Device = None,
-    format: p.Format = None,
-    dim: p.Dim = None,
-    const: p.Const = None,
-    constants: p.Constants = None,
-    no_rewrites: p.NoRewrites = False,
-    as_json: p.Json = False,
-    server: p.Server = None,
-) -> None:
-    """Write a bundle of kernels, with no search."""
-    from service.cli.output import print_report
-    from service.cli.places import place_for
-    from service.cli.request import Request, make_task
-
-    task = make_task(
-        format,
-        dim,
-        const,
-        kind="build",
-        target=target,
-        threads=threads,
-        device=device,
-        rewrites=not no_rewrites,
-        plan=plan,
-        bind_constants=bind_constants,
-    )
-    report = place_for(server).build(Request(task, graph, constants), export)
+    place, request = place_for(server), Request(task, graph, constants, inputs)
+    report = place.predict(request) if command == "predict" else place.run(request, export)
     print_report(report, as_json=as_json, exported=export)
 
 

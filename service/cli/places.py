@@ -17,33 +17,27 @@ if TYPE_CHECKING:
 
 
 class Here:
-    def tune(self, request: Request, export: Path | None) -> Report:
+    def predict(self, request: Request) -> Report:
+        return tuner.predict(request.load_graph(), inputs=request.inputs, **request.task.options.model_dump())
+
+    def run(self, request: Request, export: Path | None) -> Report:
         graph, options = request.load_graph(), request.task.options.model_dump()
+        if request.task.kind == "build":
+            assert export is not None
+            return tuner.build(graph, export, inputs=request.inputs, **options)
         with ProgressDisplay() as show:
             return tuner.tune(graph, inputs=request.inputs, export=export, progress=show, **options)
-
-    def predict(self, request: Request) -> Report:
-        return tuner.predict(request.load_graph(), **request.task.options.model_dump())
-
-    def build(self, request: Request, export: Path) -> Report:
-        return tuner.build(request.load_graph(), export, **request.task.options.model_dump())
 
 
 @dataclass(frozen=True)
 class OnServer:
     client: "Client"
 
-    def tune(self, request: Request, export: Path | None) -> Report:
-        return self._run_job(request, export)
-
     def predict(self, request: Request) -> Report:
         with self.client:
             return self.client.predict(request.submission())
 
-    def build(self, request: Request, export: Path) -> Report:
-        return self._run_job(request, export)
-
-    def _run_job(self, request: Request, export: Path | None) -> Report:
+    def run(self, request: Request, export: Path | None) -> Report:
         with self.client:
             submitted = self.client.submit(request.submission())
             print(f"Submitted job {printable(submitted.id)}", file=sys.stderr)

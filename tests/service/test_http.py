@@ -122,7 +122,6 @@ def as_form(body, boundary="; boundary=b"):
         ({"files": GRAPH, "data": {"dim": ["N=1", "N=2"]}}, 422, "two sizes"),
         ({"files": GRAPH, "data": {"dim": "N=" + "9" * 5000}}, 422, "option dim"),
         ({"files": GRAPH | {"name": ("n", b"\xff")}}, 422, "option name"),
-        ({"files": GRAPH | {"inputs": ("i", b"")}, "data": {"kind": "build"}}, 422, "option inputs"),
         (as_form(b"nonsense"), 400, ""),
         (as_form(b"--b\r\n\r\nno name\r\n--b--\r\n"), 400, "name"),
         (as_form(b"", boundary=""), 400, "boundary"),

@@ -28,14 +28,17 @@ class OuterSpace:
         self.axes = self.outline.axes
         self.stores = self.outline.inlined
         self.reductions = find(Reduce, *self.stores)
+        self.gathers = find(Lookup, *self.stores)
         self.loads = find(Load, *self.stores)
+        ranges = [end for reduce in self.reductions for loop in reduce.loops for end in (loop.start, loop.stop)]
+        self.vectorisable = [axis for axis in self.axes if not any(axis in end.free for end in ranges)]
         self.work = kernel_work(kernel).total
 
     def starts(self) -> list[dict[str, object]]:
         """Forced choices that lead to schedules of different characters."""
         found: list[dict[str, object]] = []
         for vector in self._promising_vectors():
-            base: dict[str, object] = {"vector": vector and vector.name}
+            base: dict[str, object] = {"vector": vector.name if vector else None}
             found.append(base)
             if tile := self._register_tile(vector):
                 found.append(base | tile)
@@ -46,11 +49,11 @@ class OuterSpace:
         return found
 
     def choose(self, choose: Chooser) -> Schedule:
-        names = [axis.name for axis in self.axes]
+        names = [axis.name for axis in self.vectorisable]
         vector = choose(
             "vector",
             [None, *names],
-            next(axis and axis.name for axis in self._promising_vectors()),
+            next(axis.name if axis else None for axis in self._promising_vectors()),
             lambda base: next((name for name in base.vectors if name in names), None),
             structural=True,
         )
@@ -67,7 +70,7 @@ class OuterSpace:
             schedule = schedule.with_(
                 stream=choose("stream", [False, True], overflows, lambda base: base.stream)
             )
-        if self.kernel.bytes > self.device.l2_bytes and (self.reductions or find(Lookup, *self.stores)):
+        if self.kernel.bytes > self.device.l2_bytes and (self.reductions or self.gathers):
             far = int(self.kernel.bytes > self.device.l2_bytes * self.device.threads)
             schedule = schedule.with_(
                 prefetch=choose("prefetch", [0, 1, 2, 8], far, lambda base: base.prefetch)
@@ -105,7 +108,8 @@ class OuterSpace:
         ]
         longest = sorted(self.axes, key=lambda axis: -axis.extent)[:2]
         needs_longer = self.reductions or any(axis.extent < self.device.lanes for axis in last)
-        axes = list(dict.fromkeys([*last, *along_input, *(longest if needs_longer else ())]))[:3]
+        wanted = dict.fromkeys([*last, *along_input, *(longest if needs_longer else ())])
+        axes = [axis for axis in wanted if axis in self.vectorisable][:3]
         return [*axes, None] if self.reductions or not axes else [*axes]
 
     def _register_tile(self, vector: Axis | None) -> dict[str, object]:
@@ -129,10 +133,12 @@ class OuterSpace:
 
     def _unrolls(self, axis: Axis, vector: str | None) -> list[int]:
         steps = ceil(axis.extent / (self.device.lanes if axis.name == vector else 1))
-        return [unroll for unroll in UNROLLS if unroll <= steps]
+        # A step over the whole axis leaves no tail, which would walk a reduction's operands a second time.
+        whole = [steps] if steps <= self.device.registers // 2 else []
+        return [*(unroll for unroll in UNROLLS if unroll < steps), *whole]
 
     def _fitting(self, axis: Axis, vector: Axis | None, most: int) -> int:
-        return max(unroll for unroll in self._unrolls(axis, vector and vector.name) if unroll <= most)
+        return max(unroll for unroll in self._unrolls(axis, vector.name if vector else None) if unroll <= most)
 
     def _choose_unrolls(self, choose: Chooser, vector: str | None) -> dict[str, int]:
         unrolls = {}
@@ -141,7 +147,7 @@ class OuterSpace:
             if axis.name == vector and (columns := [r for r in self.reductions if axis in r.free]):
                 # Wide steps make a reduction down columns read whole runs of each row.
                 heavy = sum(map(cost_of, postorder(columns))) > 16
-                default = self._fitting(axis, axis, 4 if heavy else self.device.registers // 4)
+                default = self._fitting(axis, axis, 4 if heavy else self.device.registers * 3 // 8)
             recall = partial(Schedule.unroll_of, axis=axis)
             unrolls[axis.name] = choose(f"unroll.{axis}", self._unrolls(axis, vector), default, recall)
         return {name: unroll for name, unroll in unrolls.items() if unroll > 1}

@@ -14,9 +14,6 @@ from tuner.lowering.nests import Each, Prefetching, Store, Tile
 from tuner.lowering.sites import Path, sites, vector_loop
 from tuner.lowering.workload import cost_of
 
-_LARGE = 1 << 18
-"""Bytes. A smaller input is in cache anyway."""
-
 
 @dataclass(frozen=True)
 class _Pass:
@@ -41,8 +38,11 @@ def prefetch_rows(root: Each, distance: int) -> Each:
     ]
     requests: dict[Nest, list[Load]] = {}
     streams = set()
-    for read, path in located:
-        if not isinstance(read, Load) or read.tensor.bytes < _LARGE or path not in owner:
+    reads = [(part, path) for part, path in located if isinstance(part, Load) and path in owner]
+    largest = max((read.tensor.bytes for read, _ in reads), default=0)
+    for read, path in reads:
+        # Small inputs stay in cache. An index that is read from a tile exists for this row only.
+        if 8 * read.tensor.bytes < largest or find(Nest, read):
             continue
         if (lanes := vector_loop(path, read.free)) is None or read.offset.stride(lanes.axis) != 1:
             continue

@@ -50,9 +50,6 @@ class Assembly:
         setup, run = (tuple(map(self.launch, calls)) for calls in (plan.setup_calls, plan.calls))
         return Program(graph.inputs, graph.constants, plan.flow.outputs, setup, run, self.costs.device.lanes)
 
-    def alone(self, call: Call) -> Program:
-        return program_of_one(self.launch(call), self.costs.device.lanes)
-
     def checked(self, plan: Plan, lab: Lab, samples: Sequence[Sample]) -> Executable:
         """The plan's program, right on every sample. A kernel that is not gives way to its next schedule."""
         while True:
@@ -61,14 +58,14 @@ class Assembly:
                 return self._check(program, lab, samples)
             except Failure as failure:
                 calls = [*plan.setup_calls, *plan.calls]
-                if all([self.passes_alone(call, lab, samples) for call in calls]):
+                if all(self._passes_alone(call, lab, samples) for call in calls):
                     raise TuningError(
                         f"each kernel is right by itself, but not all together: {failure}"
                     ) from None
 
-    def passes_alone(self, call: Call, lab: Lab, samples: Sequence[Sample]) -> bool:
+    def _passes_alone(self, call: Call, lab: Lab, samples: Sequence[Sample]) -> bool:
         try:
-            self._check(self.alone(call), lab, samples)
+            self._check(program_of_one(self.launch(call), self.costs.device.lanes), lab, samples)
         except Failure as failure:
             self._reject(call, failure)
             return False

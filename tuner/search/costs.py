@@ -81,6 +81,10 @@ class Costs:
             if not self.has_failed(kernel, plainest := self.space(kernel).plainest().schedule):
                 yield plainest
 
+    def is_broken(self, kernel: Kernel) -> bool:
+        """Whether every schedule that could stand in for a failed one has failed too."""
+        return bool(self.trials(kernel)) and next(self.schedules(kernel), None) is None
+
     def ms(self, calls: Iterable[Call]) -> float:
         return sum(self._kernel_ms(call.kernel) for call in calls)
 

@@ -1,6 +1,5 @@
 """The first part of a budget: trials for the kernels that the verdicts will rest on."""
 
-import time
 from collections import Counter
 from collections.abc import Iterator
 
@@ -35,9 +34,9 @@ class Exploration:
         while self.clock.elapsed + batch_seconds / 2 < until:
             self.clock.report("trying schedules")
             with turn_on(self.costs.device.target):
-                before, trials_before = time.monotonic(), self.clock.trials
+                before, trials_before = self.clock.elapsed, self.clock.trials
                 self.trials.run(self._batch(until))
-                batch_seconds = time.monotonic() - before
+                batch_seconds = self.clock.elapsed - before
                 self._retrain(until)
                 if self.clock.trials == trials_before or self.clock.elapsed >= self._next_plan:
                     stakes = self._stakes.keys()

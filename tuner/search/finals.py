@@ -1,8 +1,10 @@
 """The last part of a budget. The times that picked the winners flatter them, so all is timed afresh, in turn."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from statistics import median
 
+from tuner.errors import TuningError
 from tuner.fusion.kernel import Call
 from tuner.fusion.plan import Plan
 from tuner.measure.failure import Failure
@@ -18,7 +20,7 @@ from tuner.search.trials import Trials
 _MOST_ROUNDS = 61
 _LONGEST_RACE = 1.0
 """In seconds, unless the fewest rounds take longer."""
-_GRACE = 1.5
+_GRACE = 1.0
 """Seconds past the budget in which a step that is already due may still finish."""
 
 
@@ -33,7 +35,7 @@ class Finals:
 
     def run(self, best: Plan) -> Findings:
         while True:
-            self._vet(best)
+            best = self._vetted(best)
             self._time_other_placements(best)
             quicker = self._duel_every_edge(best) or self._time_whole_plans(best)
             if quicker is None:
@@ -43,25 +45,31 @@ class Finals:
         self.findings.best = sorted(map(sorted, best.groups))
         return self.findings
 
-    def _vet(self, plan: Plan) -> None:
+    def _vetted(self, plan: Plan) -> Plan:
         """Always done, whatever the time: no plan is named best that has not been checked."""
         self.clock.report("checking the best plan")
         with turn_on(self.costs.device.target):
             for call in plan.calls:
                 self._play_off(call)
-            self.lab.start_compiling(self.assembly.program(plan))
-            self.assembly.checked(plan, self.lab, self.trials.sample.with_hostile)
+            while True:
+                try:
+                    self.lab.start_compiling(self.assembly.program(plan))
+                    self.assembly.checked(plan, self.lab, self.trials.sample.with_hostile)
+                    return plan
+                except TuningError:
+                    if self.planner.works(plan) or not self.planner.works(plan := self.planner.cheapest()):
+                        raise
 
     def _play_off(self, call: Call) -> None:
-        """Picks among the kernel's best few trials, which noise may have ranked wrongly."""
+        """Picks among the kernel's best few trials and its first, which noise may have ranked wrongly."""
         kernel = call.kernel
         if kernel.key in self._played_off:
             return
         self._played_off.add(kernel.key)
-        passed = self.costs.passed(kernel)[:4]
-        close = [
-            trial.schedule for trial in passed if (trial.steady_ms or 0) < 1.2 * (passed[0].steady_ms or 0)
-        ]
+        passed = self.costs.passed(kernel)
+        earliest = [trial for trial in self.costs.trials(kernel).values() if trial.steady_ms][:1]
+        near = [t for t in passed[:3] if (t.steady_ms or 0) < 1.2 * (passed[0].steady_ms or 0)]
+        close = list(dict.fromkeys(trial.schedule for trial in (*near, *earliest)))
         seconds = min(0.02 * self.clock.left, 0.3)
         if len(close) < 2 or self._race_seconds([call] * len(close)) > 3 * seconds:
             return
@@ -86,9 +94,9 @@ class Finals:
             with turn_on(self.costs.device.target):
                 speedup = self._duel(contest, spare / (len(contests) - finished), spare + _GRACE)
             rival = contest.other_than(best)
-            if speedup and rival not in self._abandoned and self._winner(contest, speedup, best) == rival:
-                if contest.is_empty or spare > 0 or not speedup.is_tie:
-                    return rival
+            worth_it = speedup and (spare > 0 or not speedup.is_tie) and rival not in self._abandoned
+            if speedup and worth_it and self._winner(contest, speedup, best) == rival:
+                return rival
         return None
 
     def _duel(self, contest: Contest, seconds: float, most_seconds: float) -> Ratio | None:
@@ -122,16 +130,23 @@ class Finals:
         """As exported. Returns a plan that beats `best`, if one does."""
         self.clock.report("timing whole plans")
         plans: dict[tuple[Call, ...], Plan] = {tuple(best.calls): best}
-        for plan in self.planner.baselines.values():
+        for plan in filter(self.planner.works, self.planner.baselines.values()):
             needed = self._race_seconds([call for p in (*plans.values(), plan) for call in p.calls])
             if needed + self._compile_seconds(plan) < self.clock.left + _GRACE:
                 plans.setdefault(tuple(plan.calls), plan)
         with turn_on(self.costs.device.target):
+            entrants = []
             for plan in plans.values():
-                self.lab.start_compiling(self.assembly.program(plan))
-            entrants = [
-                [self.assembly.checked(plan, self.lab, [self.trials.sample])] for plan in plans.values()
-            ]
+                with suppress(TuningError):
+                    self.lab.start_compiling(self.assembly.program(plan))
+            for calls, plan in list(plans.items()):
+                try:
+                    entrants.append([self.assembly.checked(plan, self.lab, [self.trials.sample])])
+                except TuningError as error:
+                    if plan == best:
+                        raise
+                    self.findings.notes.append(f"a fixed plan could not be timed: {error}")
+                    del plans[calls]
             affordable = self._race_seconds(best.calls) < self.clock.left + _GRACE
             times = self._race(entrants, self.clock.left - 0.3) if affordable else None
         if times is None:

@@ -1,6 +1,6 @@
 """Which plans are legal, and which of them the costs favour."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 
 from tuner.fusion.dataflow import Dataflow, Edge, Group
@@ -10,6 +10,7 @@ from tuner.fusion.tvm import tvm_plan
 from tuner.graph.stage import Kind
 from tuner.measure.statistics import NEGLIGIBLE
 from tuner.options import PlanName
+from tuner.report import Verdict
 from tuner.search.contest import Contest
 from tuner.search.costs import Costs
 
@@ -36,7 +37,7 @@ class Planner:
     def cheapest(self, start: Plan | None = None, out_of_time: Callable[[], bool] = lambda: False) -> Plan:
         """Flips one edge at a time while that pays. Where it makes no difference, fewer groups win."""
         starts = [*([start] if start else []), *self.baselines.values()]
-        plan = min(starts, key=lambda plan: self.costs.ms(plan.calls))
+        plan = min(starts, key=lambda plan: (not self.works(plan), self.costs.ms(plan.calls)))
         seen = {plan}
         settled = None
         while settled != plan:
@@ -52,6 +53,9 @@ class Planner:
                     ):
                         seen.add(plan := preferred)
         return plan
+
+    def works(self, plan: Plan) -> bool:
+        return not any(self.costs.is_broken(call.kernel) for call in plan.calls)
 
     def contests(self, plan: Plan, edge: Edge) -> list[Contest]:
         """`plan` against each legal plan with `edge` flipped, the cheapest first."""
@@ -76,31 +80,37 @@ class Planner:
             return 1
         return self.costs.ms(contest.split_calls) / self.costs.ms(contest.fused_calls)
 
-    def obstacle(self, plan: Plan, edge: Edge) -> str:
+    def obstacle(self, plan: Plan, edge: Edge) -> tuple[Verdict, str]:
         """Why an edge has no contest."""
         flow = self.flow
-        if plan.fuses(edge):
-            return "no legal plan separates them with one cut"
+        rivals = plan.splittings(edge) if plan.fuses(edge) else [plan.merging(edge)]
+        if plan.fuses(edge) and all(map(self.works, rivals)):
+            return "unsupported", "no legal plan separates them with one cut"
         ends = plan.touched_by(edge)
-        if setup := [
-            name for group in sorted(ends, key=min) if flow.is_setup(group) for name in flow.names(group)
-        ]:
-            return f"{setup[0]} depends on constants alone, so it runs once, when the bundle loads"
-        (group,) = plan.merging(edge).groups - plan.groups
+        if setup := self._names(filter(flow.is_setup, ends)):
+            return "illegal", f"{setup[0]} depends on constants alone, so it runs once, when the bundle loads"
+        group = frozenset[int]().union(*ends, *plan.between(ends))
         if len(group) > MAX_GROUP:
             cause = f"the group would have more than {MAX_GROUP} operators"
+        elif not all(map(self.works, rivals)):
+            return "unsupported", "no kernel for the other side compiles and passes its check; see the log"
         elif (factor := self._recomputation(group)) == float("inf"):
             cause = "the kernel would be too large to generate"
         else:
-            cause = f"with no device-wide barrier, one kernel would do {factor:.0f}x the work"
-        if detour := [name for group in sorted(plan.between(ends), key=min) for name in flow.names(group)]:
-            return f"a path leaves the group through {', '.join(detour[:3])} and comes back; taking it in, {cause}"
-        return cause
+            cause = f"one kernel has no device-wide barrier, and would do {factor:.3g}x the work instead"
+        if detour := ", ".join(self._names(plan.between(ends))[:3]):
+            cause = f"a path leaves the group through {detour} and comes back; with that taken in, {cause}"
+        return "illegal", cause
+
+    def _names(self, groups: Iterable[Group]) -> list[str]:
+        return [name for group in sorted(groups, key=min) for name in self.flow.names(group)]
 
     def _is_legal(self, group: Group) -> bool:
         if len(group) > MAX_GROUP or not all(map(self.flow.is_fusable, group)):
             return False
         call = self.flow.call(group)
+        if call and self.costs.is_broken(call.kernel):
+            return False
         if call is None or len(self.flow.names(group)) == 1 or not self.costs.can_draft(call.kernel):
             return True
         return self._recomputation(group) <= LEGAL_WORK_LIMIT

@@ -46,8 +46,8 @@ class Session(ExitStack):
         self._measured = self._failed = 0
         self._inputs_key = _digest(flow, inputs)
         tunings = site.log.tunings_of(flow.key)
-        self._earlier = next((tuning for tuning in tunings if tuning.inputs_key == self._inputs_key), None)
-        stored = self._earlier or next(iter(tunings), None)
+        self._earlier = [tuning for tuning in tunings if tuning.inputs_key == self._inputs_key]
+        stored = next(iter(self._earlier or tunings), None)
         self._adopt(
             Planner(flow, site.costs()),
             Findings.model_validate_json(stored.findings) if stored else Findings(),
@@ -55,11 +55,7 @@ class Session(ExitStack):
 
     @property
     def is_answered_by_log(self) -> bool:
-        return (
-            not self.options.retune
-            and self._earlier is not None
-            and self._earlier.budget >= self.options.budget
-        )
+        return not self.options.retune and any(past.budget >= self.options.budget for past in self._earlier)
 
     def search(self, clock: Clock) -> None:
         stored = self._findings.best_plan(self.flow)

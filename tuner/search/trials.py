@@ -15,7 +15,7 @@ from tuner.lowering.space import Draft
 from tuner.measure.failure import Failure
 from tuner.measure.lab import Executable, Lab
 from tuner.measure.sample import Sample
-from tuner.measure.statistics import relative_time
+from tuner.measure.statistics import FEWEST_ROUNDS, paired_ratio, relative_time
 from tuner.search.assembly import program_of_one
 from tuner.search.clock import Clock
 from tuner.search.costs import Costs
@@ -24,6 +24,8 @@ from tuner.store.log import Trial
 
 _SLOW_MS = 40
 """A candidate this slow, and far behind the best, is not worth a second run."""
+_CLEAR_WIN = 0.6
+"""A time this far below the best is no accident."""
 _FAIR_COMPILE_SECONDS = 20
 """A compile that the budget cuts shorter than this says nothing about the candidate, and is not logged."""
 
@@ -115,33 +117,50 @@ class Trials:
         return executable
 
     def _time(self, running: list[tuple[_Entry, Executable]]) -> None:
+        """The first entry sets the scale: it is the best so far, if there is one."""
         if not running:
             return
         kernel = running[0][0].call.kernel
-        known = self.costs.trials(kernel)
-        anchor = known.get(running[0][0].schedule)
+        known, executables = self.costs.trials(kernel), [executable for _, executable in running]
         cold = [self._checked[kernel, entry.schedule] for entry, _ in running]
-        racing = [pair for pair, ms in zip(running, cold, strict=True) if ms < max(_SLOW_MS, 4 * min(cold))]
-        rounds = 1 if min(cold) > 5 * _SLOW_MS else 3
         try:
-            times = self.lab.race(
-                [[executable] for _, executable in racing],
-                self.sample,
-                rounds=(rounds, 15),
-                seconds=0.02 * len(racing),
-                sample_ms=0.3,
-            )
+            times = self._first_times(executables, cold)
+            ratios = self._confirmed(executables, [relative_time(own, times[0]) for own in times], min(cold))
         except Failure as failure:
-            for entry, _ in racing:
-                if entry.schedule not in known:
-                    self.record(kernel, Trial(entry.schedule, failure.kind, failure.detail))
-            return
-        raced = {entry.schedule: samples for (entry, _), samples in zip(racing, times, strict=True)}
-        scale = (
-            anchor.steady_ms if anchor and anchor.steady_ms and anchor.schedule in raced else median(times[0])
+            outcomes = [Trial(entry.schedule, failure.kind, failure.detail) for entry, _ in running]
+        else:
+            anchor = known.get(running[0][0].schedule)
+            scale = (anchor and anchor.steady_ms) or median(times[0])
+            outcomes = [
+                Trial(entry.schedule, ms=median(own), steady_ms=scale * ratio)
+                for (entry, _), own, ratio in zip(running, times, ratios, strict=True)
+            ]
+        for trial in outcomes:
+            if trial.schedule not in known:
+                self.record(kernel, trial)
+
+    def _first_times(self, executables: list[Executable], cold: list[float]) -> list[list[float]]:
+        racing = [number for number, ms in enumerate(cold) if ms < max(_SLOW_MS, 4 * min(cold))]
+        rounds = 1 if min(cold) > 5 * _SLOW_MS else 3
+        times = self._race([executables[number] for number in racing], rounds)
+        raced = dict(zip(racing, times, strict=True))
+        return [raced.get(number, [ms] * len(times[0])) for number, ms in enumerate(cold)]
+
+    def _confirmed(self, executables: list[Executable], ratios: list[float], ms: float) -> list[float]:
+        """Whoever seems to beat the first must do so again. Otherwise luck alone would keep finding winners."""
+        challengers = [number for number, ratio in enumerate(ratios) if _CLEAR_WIN < ratio < 1]
+        confirmed = list(ratios)
+        if challengers and ms < _SLOW_MS:
+            holder, *others = self._race([executables[number] for number in (0, *challengers)], FEWEST_ROUNDS)
+            for number, own in zip(challengers, others, strict=True):
+                again = paired_ratio(own, holder)
+                confirmed[number] = (
+                    again.value if again.high < 1 or again.value < 0.9 else max(again.value, 1.001)
+                )
+        return confirmed
+
+    def _race(self, executables: list[Executable], rounds: int) -> list[list[float]]:
+        entrants = [[executable] for executable in executables]
+        return self.lab.race(
+            entrants, self.sample, rounds=(rounds, 15), seconds=0.02 * len(entrants), sample_ms=0.3
         )
-        for (entry, _), cold_ms in zip(running, cold, strict=True):
-            if entry.schedule not in known:
-                samples = raced.get(entry.schedule, [cold_ms] * len(times[0]))
-                steady_ms = scale * relative_time(samples, times[0])
-                self.record(kernel, Trial(entry.schedule, ms=median(samples), steady_ms=steady_ms))

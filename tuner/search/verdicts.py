@@ -1,6 +1,7 @@
 """The report: measurements where the findings hold them, and estimates, called so, for the rest."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from tuner.fusion.dataflow import Edge
 from tuner.fusion.kernel import Call
@@ -20,7 +21,6 @@ from tuner.report import (
     Report,
     Source,
     TrialCounts,
-    Verdict,
 )
 from tuner.search.contest import Contest
 from tuner.search.findings import Findings
@@ -58,30 +58,27 @@ class Verdicts:
 
     def _fusion(self, edge: Edge) -> Fusion:
         first, second = (self.flow.graph.operations[number] for number in (edge.first, edge.second))
-        pair = {"producer": first.name, "consumer": second.name, "kinds": (first.kind.name, second.kind.name)}
+        row = partial(
+            Fusion, producer=first.name, consumer=second.name, kinds=(first.kind.name, second.kind.name)
+        )
         if not (contests := self.planner.contests(self.best, edge)):
-            fused = self.best.fuses(edge)
-            return Fusion(
-                **pair,  # type: ignore[arg-type]
-                how=self._how(self.best, edge) if fused else None,
-                verdict="unsupported" if fused else "illegal",
-                source="analytic",
-                reason=self.planner.obstacle(self.best, edge),
-            )
+            verdict, obstacle = self.planner.obstacle(self.best, edge)
+            how = self._how(self.best, edge) if self.best.fuses(edge) else None
+            return row(how=how, verdict=verdict, source="analytic", reason=obstacle)
         contest = self.findings.deciding(contests)
         speedup, source = self._speedup(contest)
-        verdict: Verdict = "tie" if speedup.is_tie else "fuse" if speedup.value > 1 else "split"
+        verdict = "tie" if speedup.is_tie else "fuse" if speedup.value > 1 else "split"
         drafts = self._side_drafts(contest.fused_calls), self._side_drafts(contest.split_calls)
-        return Fusion(
-            **pair,  # type: ignore[arg-type]
+        alternatives, remark = self._other_placement(contest.fused, edge)
+        return row(
             how=self._how(contest.fused, edge),
             verdict=verdict,
             speedup=_rounded(speedup.value),
             interval=(_rounded(speedup.low), _rounded(speedup.high)),
             source=source,
-            reason=reason(contest, verdict, *drafts, measured=source == "measured"),
+            reason=reason(contest, verdict, *drafts, measured=source == "measured") + remark,
             also=[self._names(other) for other in contest.also_flipped()],
-            alternatives=self._alternatives(contest.fused, edge),
+            alternatives=alternatives,
         )
 
     def _speedup(self, contest: Contest) -> tuple[Ratio, Source]:
@@ -119,13 +116,20 @@ class Verdicts:
                     return call, call.kernel.stages[call.computes.index(computed)].output.name
         return None
 
-    def _alternatives(self, plan: Plan, edge: Edge) -> list[Alternative]:
+    def _other_placement(self, plan: Plan, edge: Edge) -> tuple[list[Alternative], str]:
+        """If it was timed, with a remark for the reason."""
         if edge.shared or (placed := self._placed_stage(plan, edge)) is None:
-            return []
+            return [], ""
         call, stage = placed
-        ms = self.findings.other_placements.get(self.findings.side_key([call]), {}).get(stage)
+        key = self.findings.side_key([call])
+        if (ms := self.findings.other_placements.get(key, {}).get(stage)) is None:
+            return [], ""
         how: How = "inline" if stage in self._schedule(call).tiles else "tile"
-        return [] if ms is None else [Alternative(how=how, ms=_rounded(ms), source="measured")]
+        computed = call.computes[[s.output.name for s in call.kernel.stages].index(stage)]
+        (name,) = self.flow.names(frozenset([self.flow.writer[computed]]))
+        doing, ratio = "inlining" if how == "inline" else "tiling", ms / self.findings.kernel_ms[key]
+        remark = f"; {doing} {name} instead was measured: {ratio:.2f}x the time"
+        return [Alternative(how=how, ms=_rounded(ms), source="measured")], remark
 
     def _schedule(self, call: Call) -> Schedule:
         chosen = self.findings.schedules.get(call.kernel.key)

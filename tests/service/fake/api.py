@@ -29,13 +29,13 @@ def load_graph(source, *, name=None, format=None, dims=None, const=(), constants
     return SimpleNamespace(name=name, script=script, received=received)
 
 
-def check_tunable(graph, inputs=None):
+def check_request(graph, inputs, *, tuning):
     if "too_large" in graph.script:
         raise InputError(graph.script["too_large"])
 
 
 def tune(graph, *, inputs=None, export=None, progress=None, **options):
-    check_tunable(graph, inputs)
+    check_request(graph, inputs, tuning=True)
     progress(Progress("timing [b]\x1b[2J", elapsed=1, budget=options["budget"], trials=7, best_ms=2.2))
     if "gate" in graph.script:
         _wait_at(Path(graph.script["gate"]))
@@ -48,11 +48,11 @@ def tune(graph, *, inputs=None, export=None, progress=None, **options):
     return _answer("tune", graph, options, export, inputs=_text(inputs))
 
 
-def predict(graph, **options):
+def predict(graph, *, inputs=None, **options):
     return _answer("predict", graph, options, None)
 
 
-def build(graph, export, **options):
+def build(graph, export, *, inputs=None, **options):
     return _answer("build", graph, options, export)
 
 

@@ -92,7 +92,10 @@ def reduction(types: Collection[DType], meaning: Meaning) -> Callable[[RowFormul
 
 
 def row_sums(x: Array, along: Reduced) -> Any:
-    return np.sum(x, along, x.dtype, keepdims=True)
+    """Rounded once. NumPy adds down columns one by one, and that error must not count as ill conditioning."""
+    return np.asarray(
+        np.sum(x, along, np.float64 if x.dtype.kind == "f" else x.dtype, keepdims=True), x.dtype
+    )
 
 
 def row_means(x: Array, along: Reduced) -> Any:

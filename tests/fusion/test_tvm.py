@@ -1,0 +1,61 @@
+import pytest
+
+from tests.kernels import named_groups
+from tuner.fusion.dataflow import Dataflow
+from tuner.fusion.tvm import tvm_plan
+from tuner.graph.builder import GraphBuilder
+from tuner.graph.stage import Kind
+
+ATTRIBUTES = {
+    "reshape": {"shape": [6, 4]},
+    "sum": {"axis": 1, "keepdims": True},
+    "max": {"axis": 1, "keepdims": True},
+    "broadcast_to": {"shape": [3, 4, 6]},
+}
+
+
+def groups(text, outputs, limit=Kind.injective):
+    """`text` is `name = operator operand...` for each operation, over an input `x`."""
+    g = GraphBuilder("graph")
+    known = {"x": g.input("x", [4, 6]), "wide": g.input("wide", [3, 4, 6])}
+    for line in text.split(";"):
+        name, _, operator, *operands = line.split()
+        known[name] = g.add(operator, *map(known.get, operands), name=name, **ATTRIBUTES.get(operator, {}))
+    plan = tvm_plan(Dataflow(g.finish(*map(known.get, outputs))), limit)
+    return " ".join("".join(group) for group in named_groups(plan))
+
+
+@pytest.mark.parametrize(
+    ("text", "outputs", "tvm", "tvm_reduce"),
+    [
+        ("a = exp x; b = sum a", "b", "ab", "ab"),
+        ("a = reshape x; b = sum a", "b", "a b", "ab"),
+        ("a = sum x; b = exp a", "b", "a b", "a b"),
+        ("a = exp x; b = transpose a; c = sum b", "c", "ab c", "abc"),
+        ("a = transpose x; b = exp a; c = sum b", "c", "a bc", "abc"),
+        ("a = transpose x; b = reshape a; c = relu b", "c", "abc", "abc"),
+        ("a = exp x; b = relu a; c = tanh a; d = add b c", "d", "abcd", "abcd"),
+        ("a = exp x; b = relu a", "ab", "a b", "a b"),  # an output has no post-dominator
+        ("a = exp x; b = sum a; c = div a b", "c", "a b c", "a b c"),
+        ("a = sum x; b = max x", "ab", "a b", "a b"),
+        ("a = softmax x; b = relu a; c = add b x", "c", "abc", "abc"),
+        ("a = softmax x; b = add a wide", "b", "a b", "a b"),  # a true broadcast
+        ("a = softmax x; b = relu a; c = sum b", "c", "ab c", "ab c"),
+        ("a = softmax x; b = softmax x; c = add a b", "c", "b ac", "b ac"),
+        ("a = exp x; b = softmax a", "b", "a b", "a b"),
+        ("a = exp x; b = relu x; c = concat a b; d = tanh c", "d", "abcd", "abcd"),
+        ("a = exp x; b = sum x; c = broadcast_to a; d = add c b", "d", "b acd", "b acd"),
+        ("a = exp x; n = layer_norm a; r = relu n", "r", "a n n nr", "a n n nr"),
+    ],
+)
+def test_grouping(text, outputs, tvm, tvm_reduce):
+    assert groups(text, outputs) == tvm
+    assert groups(text, outputs, Kind.commReduce) == tvm_reduce
+
+
+def test_a_group_holds_at_most_256_nodes():
+    g = GraphBuilder("chain")
+    x = g.input("x", [8])
+    for _ in range(300):
+        x = g.add("tanh", x)
+    assert [len(group) for group in tvm_plan(Dataflow(g.finish(x))).ordered] == [256, 44]

@@ -1,0 +1,24 @@
+"""Random graphs, plans and schedules with ragged shapes all equal the float64 reference."""
+
+import random
+from functools import partial
+
+import pytest
+
+from tests.kernels import DEVICES, SMALL_CACHES, compiler, program_of, random_plan, random_schedule
+from tests.random_graphs import random_graph
+from tuner.fusion.dataflow import Dataflow
+from tuner.measure.lab import open_lab
+from tuner.measure.sample import Sample
+
+
+@pytest.mark.parametrize("seed", range(120))
+def test_any_plan_and_schedule_gives_the_reference(seed):
+    rng = random.Random(seed)
+    device = DEVICES[seed % len(DEVICES)].model_copy(update=SMALL_CACHES if seed % 2 else {})
+    flow = Dataflow(random_graph(rng, rng.choice([2, 4, 8, 12])))
+    program = program_of(random_plan(flow, rng), device, partial(random_schedule, device=device, rng=rng))
+    with open_lab(compiler(), device) as lab:
+        executable = lab.compile(program)
+        for sample in Sample.ordinary(flow, {}).with_hostile:
+            assert lab.check(executable, sample) > 0  # raises unless the outputs are right

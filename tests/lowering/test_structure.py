@@ -1,0 +1,120 @@
+"""What fused kernels look like, beyond being right."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.kernels import planner_of, program_of, program_of_call
+from tuner.codegen.c import print_model
+from tuner.graph.builder import GraphBuilder
+from tuner.lowering.lower import lower
+from tuner.lowering.outline import outline
+from tuner.lowering.schedule import Schedule
+from tuner.lowering.space import space_of
+from tuner.lowering.statements import For, Let, Team
+from tuner.target.device import Device
+
+AVX2 = Device(
+    name="any",
+    isa="avx2",
+    flags=(),
+    lanes=8,
+    registers=16,
+    l1_bytes=2**15,
+    l2_bytes=2**19,
+    l3_bytes=2**25,
+    threads=2,
+)
+
+
+def fused_call(define, *shapes):
+    g = GraphBuilder("graph")
+    results = define(g, *(g.input(f"x{number}", shape) for number, shape in enumerate(shapes)))
+    (call,) = planner_of(g.finish(*results)).baselines["fused"].calls
+    return call
+
+
+def innermost_loops(statements):
+    for statement in statements:
+        if isinstance(statement, For | Team):
+            inner = list(innermost_loops(statement.body))
+            yield from inner or [[let.op for let in statement.body if isinstance(let, Let)]]
+
+
+def default_loops(call):
+    schedule = space_of(call.kernel, AVX2).starts[0].schedule
+    return list(innermost_loops(lower(call.kernel, schedule, AVX2.lanes).body))
+
+
+def costly_producer(g, x, w):
+    rows = g.add("expand_dims", g.add("tanh", x, name="costly"), axis=1, name="rows")
+    return [g.add("max", g.add("add", rows, w, name="pairs"), axis=2, name="largest")]
+
+
+def transpose_sum(g, x):
+    flat = g.add("reshape", g.add("transpose", x, perm=[1, 0, 2], name="swapped"), shape=[6, -1], name="flat")
+    return [g.add("sum", flat, axis=1, name="total")]
+
+
+def softmax(g, x):
+    return [g.add("softmax", x, name="weights")]
+
+
+def test_siblings_share_one_read():
+    call = fused_call(lambda g, x: [g.add("sum", x, axis=1), g.add("max", x, axis=1)], (9, 640))
+    (loop,) = default_loops(call)
+    assert loop.count("load") == loop.count("add") == loop.count("max")
+
+
+def test_a_register_tile_reuses_its_loads():
+    call = fused_call(lambda g, a, b: [g.add("sum", g.add("mul", a, b), axis=1)], (64, 48, 1), (48, 64))
+    schedule = Schedule(vectors=("i1",), unroll={"i0": 4, "i1": 2})
+    (loop,) = innermost_loops(lower(call.kernel, schedule, 8).body)
+    assert (loop.count("fma"), loop.count("load")) == (4 * 2, 4 + 2)
+
+
+def test_a_costly_producer_is_tiled_by_default():
+    loops = default_loops(fused_call(costly_producer, (64, 64), (64, 64)))
+    assert any("tanh" in loop for loop in loops)
+    assert not any("tanh" in loop and "max" in loop for loop in loops)
+
+
+def test_axes_walked_together_become_one():
+    call = fused_call(lambda g, x, y: [g.add("exp", g.add("add", x, y))], (5, 7, 3), (7, 3))
+    assert [axis.extent for axis in outline(call.kernel).axes] == [5, 21]
+
+
+def test_pieces_of_a_concatenation_test_no_guard():
+    call = fused_call(lambda g, a, b: [g.add("concat", g.add("exp", a), b, axis=1)], (9, 100), (9, 70))
+    assert {op for loop in default_loops(call) for op in loop} == {"load", "exp"}
+
+
+def test_dead_intermediates_give_their_memory_back():
+    g = GraphBuilder("chain")
+    x = g.input("x", [1000])
+    for _ in range(9):
+        x = g.add("tanh", x)
+    assert program_of(planner_of(g.finish(x)).baselines["unfused"]).workspace.bytes == 2 * 4032
+
+
+@pytest.mark.parametrize(
+    ("define", "shapes", "schedule"),
+    [
+        (transpose_sum, [(5, 6, 20)], Schedule(vectors=("k1",))),
+        (softmax, [(12, 100)], Schedule(vectors=("i1", "k0", "k1", "k2"), tiles={"t1": 1})),
+        (
+            costly_producer,
+            [(64, 32), (16, 32)],
+            Schedule(blocks={"i0": 32}, sharing="static", vectors=("i0",), unroll={"i1": 2}, tiles={"t0": 2}),
+        ),
+    ],
+)
+def test_golden_kernels(define, shapes, schedule):
+    """After an intended change, raise GENERATOR_VERSION and run this with UPDATE_GOLDEN=1."""
+    source = print_model(program_of_call(fused_call(define, *shapes), schedule, AVX2))["model.c"]
+    kernel = source[source.rindex("#endif\n\n") + 8 : source.index("\nstruct model")]
+    golden = Path(__file__).with_name("golden") / f"{define.__name__}.c"
+    if os.environ.get("UPDATE_GOLDEN"):
+        golden.write_text(kernel)
+    assert kernel == golden.read_text()

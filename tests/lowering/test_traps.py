@@ -1,0 +1,168 @@
+"""Faults that fusing compilers are known for, each on every plan."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import special
+
+from tests.kernels import on_every_plan, planner_of, program_of, run
+from tuner.graph.builder import GraphBuilder
+
+INF, NAN = np.inf, np.nan
+
+
+def normal(*shape):
+    return np.random.default_rng(0).standard_normal(shape, np.float32)
+
+
+def outputs_of(define, **feeds):
+    g = GraphBuilder("trap")
+    feeds = {
+        name: np.asarray(value, np.float32 if isinstance(value, list) else None)
+        for name, value in feeds.items()
+    }
+    results = define(g, *(g.input(name, value.shape, value.dtype.name) for name, value in feeds.items()))
+    graph = g.finish(*results) if isinstance(results, tuple) else g.finish(results)
+    return list(on_every_plan(graph, **feeds))
+
+
+def test_softmax_of_a_huge_product_is_one_hot():
+    x = normal(9, 37)
+    for (got,) in outputs_of(lambda g, x: g.add("softmax", g.add("mul", x, 1e30)), x=x):
+        assert_array_equal(got, x == x.max(1, keepdims=True))
+
+
+@pytest.mark.parametrize("operator", ["softmax", "log_softmax"])
+@pytest.mark.parametrize(("shape", "axis"), [((5, 3), 1), ((5, 70), 1), ((70, 5), 0)])
+def test_rows_that_start_masked_or_are_short(operator, shape, axis):
+    x = normal(*shape)
+    np.moveaxis(x, axis, 0)[: shape[axis] - 2] = -INF
+    for (got,) in outputs_of(lambda g, x: g.add(operator, g.add("add", x, 1.0), axis=axis), x=x):
+        assert_allclose(got, getattr(special, operator)(x.astype(float), axis), 1e-5, 1e-6)
+
+
+def test_wholly_masked_rows():
+    x = np.stack([np.full(19, -INF, np.float32), np.full(19, np.finfo(np.float32).min)])
+    for (got,) in outputs_of(lambda g, x: g.add("softmax", x), x=x):
+        assert_allclose(got, [[NAN] * 19, [1 / 19] * 19], 1e-6)
+
+
+def test_layer_norm_of_a_large_mean():
+    for (got,) in outputs_of(lambda g, x: g.add("layer_norm", x), x=[[40000, 40001, 40002, 40003]]):
+        assert_allclose(got, [[-1.3416, -0.4472, 0.4472, 1.3416]], atol=1e-4)
+
+
+def test_nan_survives_relu_maximum_and_max():
+    x = normal(37, 37)
+    x[np.arange(36), np.arange(36)] = NAN  # in every lane and every accumulator
+
+    def define(g, x):
+        relu = g.add("relu", x)
+        pairs = g.add("maximum", 0.5, x), g.add("minimum", x, 0.5)
+        return relu, *pairs, g.add("max", relu, axis=1), g.add("min", x, axis=0)
+
+    want = np.maximum(x, 0), np.maximum(0.5, x), np.minimum(x, 0.5), np.maximum(x, 0).max(1), x.min(0)
+    for outputs in outputs_of(define, x=x):
+        for got, wanted in zip(outputs, want, strict=True):
+            assert_array_equal(got, wanted)
+
+
+@pytest.mark.parametrize("shape", [(2**25,), (2**12, 2**13)])
+def test_a_long_sum_of_ones_is_exact(shape):
+    for (got,) in outputs_of(lambda g, x: g.add("sum", x), x=np.ones(shape, np.float32)):
+        assert got == 33554432
+
+
+def test_a_long_sum_down_columns_is_blocked():
+    def define(g, x):
+        return g.add("sum", g.add("broadcast_to", x, shape=[2**25, 2]), axis=0)
+
+    for (got,) in outputs_of(define, x=[[1, 0.1]]):
+        assert_allclose(got, [2**25, 2**25 * 0.1], 1e-4)
+
+
+def test_zero_padding_wins_a_maximum_of_negatives():
+    x = -1 - np.abs(normal(5, 19))
+    for (got,) in outputs_of(lambda g, x: g.add("max", g.add("pad", x, pads=[[1, 0], [0, 2]]), axis=0), x=x):
+        assert_array_equal(got, np.zeros(21))
+
+
+def test_padding_after_a_fused_reduction_is_the_pad_value():
+    def define(g, x):
+        return g.add("pad", g.add("exp", g.add("sum", g.add("cos", x), axis=1)), -3.0, pads=[[2, 17]])
+
+    x = normal(7, 5)
+    for (got,) in outputs_of(define, x=x):
+        assert_allclose(got, np.pad(np.exp(np.cos(x).sum(1)), (2, 17), constant_values=-3), 1e-5)
+
+
+def test_tail_lanes_add_nothing_to_a_product_of_exponentials():
+    def define(g, a, b):
+        rows = g.add("expand_dims", g.add("exp", a), axis=2)
+        return g.add("sum", g.add("mul", rows, b), axis=1)
+
+    a, b = normal(11, 37), normal(37, 21)
+    for (got,) in outputs_of(define, a=a, b=b):
+        assert_allclose(got, np.exp(a.astype(float)) @ b, 1e-4, 1e-4)
+
+
+def test_an_intermediate_that_is_an_output_is_written():
+    def define(g, x):
+        grown = g.add("exp", x)
+        total = g.add("sum", grown, axis=1, keepdims=True)
+        return grown, g.add("div", grown, total), total
+
+    x = normal(7, 33)
+    for grown, weights, total in outputs_of(define, x=x):
+        assert_allclose(grown, np.exp(x), 1e-6)
+        assert_allclose(weights, special.softmax(x, 1), 1e-5)
+        assert_allclose(total[:, 0], np.exp(x).sum(1), 1e-5)
+
+
+def test_lookalikes_are_computed_as_written():
+    def define(g, x):
+        same = g.add("transpose", x, perm=[0, 1])
+        return g.add("sub", same, g.add("mean", x, axis=1))  # without keepdims, row i's mean meets column i
+
+    x = normal(17, 17)
+    for (got,) in outputs_of(define, x=x):
+        assert_allclose(got, x - x.mean(1), 1e-5, 1e-6)
+
+
+@pytest.mark.parametrize("step", [99_991, 123_457])
+def test_offsets_past_32_bits_over_small_buffers(step):
+    g = GraphBuilder("wide")
+    a, b = g.input("a", [70_001, 1]), g.input("b", [70_003])
+    flat = g.add("reshape", g.add("add", a, b), shape=[-1])
+    graph = g.finish(g.add("slice", flat, starts=[5], stops=[None], steps=[step]))
+    feeds = {"a": normal(70_001, 1), "b": normal(70_003)}
+    (got,) = run(program_of(planner_of(graph).baselines["fused"]), feeds)
+    rows, columns = np.divmod(np.arange(5, 70_001 * 70_003, step), 70_003)
+    assert_array_equal(got, feeds["a"][rows, 0] + feeds["b"][columns])
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+@pytest.mark.parametrize(
+    ("mode", "rows"), [("from_end", [6, 0, 0, 6, 0, 6, 3]), ("clip", [0, 0, 0, 6, 0, 6, 3])]
+)
+def test_gather_outside_the_table(mode, rows, dtype):
+    ids = np.array([-1, -7, -8, 7, np.iinfo(dtype).min, np.iinfo(dtype).max, 3], dtype)
+    table = normal(7, 5)
+
+    def define(g, table, ids):
+        return g.add("sum", g.add("gather", table, ids, mode=mode), axis=1)
+
+    for (got,) in outputs_of(define, table=table, ids=ids):
+        assert_allclose(got, table[rows].sum(1), 1e-5)
+
+
+def test_empty_and_scalar_tensors_and_outputs_that_are_inputs():
+    def define(g, empty, scalar):
+        grown = g.add("exp", empty)
+        shifted = g.add("add", g.add("sum", grown, axis=1), scalar)
+        return grown, shifted, g.add("prod", grown), scalar, shifted
+
+    for outputs in outputs_of(define, empty=normal(3, 0), scalar=np.float32(2.5)):
+        for got, want in zip(outputs, [np.zeros((3, 0)), [2.5] * 3, 1, 2.5, [2.5] * 3], strict=True):
+            assert got.shape == np.shape(want)
+            assert_array_equal(got, want)

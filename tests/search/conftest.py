@@ -1,0 +1,25 @@
+from types import SimpleNamespace
+
+import pytest
+
+from tuner.measure.lab import Lab
+from tuner.search.clock import Clock
+
+
+@pytest.fixture
+def simulated(monkeypatch):
+    """Kernels are really compiled and checked, but no test depends on the machine's speed.
+
+    Each trial takes a second of the budget, and `simulated.ms(program)` says how long a program runs.
+    """
+    world = SimpleNamespace(ms=lambda program: float(len(program.run)))
+
+    def race(lab, entrants, sample, *, rounds, seconds, sample_ms=1):
+        times = [sum(world.ms(executable.program) for executable in entrant) for entrant in entrants]
+        return [
+            [ms * (1 + 0.002 * ((turn + place) % 3)) for turn in range(9)] for place, ms in enumerate(times)
+        ]
+
+    monkeypatch.setattr(Lab, "race", race)
+    monkeypatch.setattr(Clock, "elapsed", property(lambda clock: float(clock.trials)))
+    return world

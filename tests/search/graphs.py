@@ -1,0 +1,29 @@
+"""Small graphs for tests of the whole tuner."""
+
+import numpy as np
+
+from tuner.graph.builder import GraphBuilder
+
+
+def reshape_sum():
+    g = GraphBuilder("reshape_sum")
+    column = g.add("reshape", g.input("x", [5, 5]), shape=[25, 1], name="column")
+    return g.finish(g.add("sum", column, axis=1, name="total"))
+
+
+def bag(rows="rows", total="total", table=None, bags=64):
+    g = GraphBuilder("bag")
+    weights = g.constant("table", table, shape=[500, 40], dtype="float32")
+    gathered = g.add("gather", weights, g.input("ids", [bags, 9], "int64"), name=rows)
+    return g.finish(g.add("sum", gathered, axis=1, name=total))
+
+
+def costly_producer():
+    g = GraphBuilder("costly_producer")
+    costly = g.add("erf", g.add("exp", g.input("x", [48, 1, 64]), name="exp"), name="erf")
+    pairs = g.add("add", costly, g.constant("w", np.ones((48, 64), np.float32)), name="pairs")
+    return g.finish(g.add("max", pairs, axis=2, name="largest"))
+
+
+def rows_of(report):
+    return {(fusion.producer, fusion.consumer): fusion for fusion in report.fusions}

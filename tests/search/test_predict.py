@@ -1,0 +1,109 @@
+import random
+import subprocess
+
+import pytest
+
+import tuner
+from tests.random_graphs import random_graph
+from tests.search.graphs import bag, rows_of
+from tuner.graph.builder import GraphBuilder
+
+
+def test_an_empty_log_gives_estimates_and_runs_nothing(monkeypatch):
+    monkeypatch.delattr(subprocess, "Popen")
+    report = tuner.predict(bag(bags=100_000))
+    assert {plan.source for plan in report.plans.values()} == {report.fusions[0].source} == {"analytic"}
+    assert report.model is None
+    assert report.fusions[0].speedup > 2
+
+
+def test_the_model_learns_what_the_roofline_does_not_know(simulated):
+    before = tuner.predict(bag(bags=70)).plans["best"].ms
+    tuned = tuner.tune(bag(), budget=30)  # in which every kernel takes 1 ms
+    report = tuner.predict(bag(bags=70))
+    assert report.model == tuned.model and report.model.trained_on >= 20
+    assert report.plans["best"].source == report.fusions[0].source == "predicted"
+    assert before < 0.05 and 0.5 < report.plans["best"].ms < 2
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_reports_are_consistent(seed):
+    graph = random_graph(random.Random(seed), 8)
+    report = tuner.predict(graph)
+    for plan in report.plans.values():
+        assert {name for group in plan.groups for name in group} == {op.name for op in graph.operations}
+        assert report.plans["best"].ms <= 1.15 * plan.ms
+    producers = {tensor: op.name for op in graph.operations for tensor in op.outputs}
+    pairs = {(producers[t], op.name) for op in graph.operations for t in op.inputs if t in producers}
+    assert pairs == {pair for pair, row in rows_of(report).items() if row.how != "sibling" and pair in pairs}
+    for row in report.fusions:
+        together = any({row.producer, row.consumer} <= set(group) for group in report.plans["best"].groups)
+        assert row.verdict != "fuse" or together
+        assert (row.speedup is None) == (row.verdict in ("illegal", "unsupported"))
+
+
+def test_each_placement_is_named():
+    g = GraphBuilder("graph")
+    x = g.input("x", [256, 512])
+    flat = g.add(
+        "reshape",
+        g.add("transpose", g.input("y", [512, 2, 128]), perm=[1, 2, 0], name="swapped"),
+        shape=[256, 512],
+        name="flat",
+    )
+    top = g.add("max", x, axis=1, keepdims=True, name="top")
+    low = g.add("min", x, axis=1, keepdims=True, name="low")
+    centred = g.add("sub", flat, top, name="centred")
+    rows = rows_of(tuner.predict(g.finish(centred, g.add("exp", low, name="grown"))))
+    assert {pair: row.how for pair, row in rows.items()} == {
+        ("swapped", "flat"): "inline",
+        ("flat", "centred"): "view",
+        ("top", "centred"): "tile",
+        ("top", "low"): "sibling",
+        ("low", "grown"): "epilogue",
+    }
+
+
+def test_a_diamond_flips_its_other_edges_too():
+    g = GraphBuilder("diamond")
+    a = g.add("exp", g.input("x", [512, 512]), name="a")
+    report = tuner.predict(g.finish(g.add("add", a, g.add("relu", a, name="b"), name="c")))
+    assert report.plans["best"].kernels == 1
+    assert rows_of(report)["a", "c"].also in ([("a", "b")], [("b", "c")])
+
+
+def test_a_path_that_leaves_the_group_and_comes_back_is_illegal():
+    g = GraphBuilder("graph")
+    a = g.add("exp", g.input("x", [3000, 3000]), name="a")
+    rows = g.add("softmax", a, axis=1, name="rows")
+    columns = g.add("softmax", rows, axis=0, name="columns")
+    again = g.add("softmax", g.add("softmax", columns, axis=1, name="again"), axis=0, name="more")
+    report = tuner.predict(g.finish(g.add("add", a, again, name="c")), threads=64)
+    row = rows_of(report)["a", "c"]
+    assert (row.verdict, row.speedup) == ("illegal", None)
+    assert "a path leaves the group through" in row.reason and "comes back" in row.reason
+
+
+def test_tensors_too_large_for_memory_are_refused_by_name():
+    g = GraphBuilder("graph")
+    outer = g.add("mul", g.input("a", [10**6, 1]), g.input("b", [10**6]), name="outer")
+    with pytest.raises(tuner.InputError, match=r"node 'outer'.*3.64 TiB"):
+        tuner.predict(g.finish(outer))
+    with pytest.raises(tuner.InputError, match=r"node 'outer'.*float64 reference"):
+        tuner.tune(g.finish(g.add("sum", outer)))
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"budget": -1}, tuner.InputError, "option budget"),
+        ({"budgte": 1}, tuner.InputError, "option budgte"),
+        ({"device": "abacus"}, tuner.InputError, "no device named 'abacus'"),
+        ({"target": "cuda"}, tuner.UnavailableError, "cuda"),
+        ({"inputs": {"idz": [1]}}, tuner.InputError, "'idz'"),
+        ({"inputs": {"ids": [1]}}, tuner.InputError, r"input 'ids'.*\[64, 9\]"),
+    ],
+)
+def test_bad_options(options, error, message):
+    with pytest.raises(error, match=message):
+        tuner.tune(bag(), **options)

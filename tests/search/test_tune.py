@@ -1,0 +1,193 @@
+import numpy as np
+import pytest
+import sqlalchemy as sa
+
+import tuner
+from tests.search.graphs import bag, costly_producer, reshape_sum, rows_of
+from tuner.codegen import c
+from tuner.fusion.serial import load_kernel
+from tuner.graph.builder import GraphBuilder
+from tuner.lowering.lower import lower
+from tuner.lowering.schedule import Schedule
+from tuner.lowering.statements import For, Let, Scratch, Team
+from tuner.measure.host import describe_host
+from tuner.measure.lab import Lab
+from tuner.settings import Settings
+from tuner.store import tables
+from tuner.store.database import connect
+
+
+def logged(table):
+    with connect(Settings().database).connect() as connection:
+        return connection.execute(sa.select(table)).all()
+
+
+def fusing_costs(ms):
+    """Every kernel takes 1 ms, but one that reads both the table and the ids and writes the sums takes `ms`."""
+
+    def is_fused(kernel):
+        return len(kernel.stages) == 2
+
+    return lambda program: sum(ms if is_fused(launch.call.kernel) else 1 for launch in program.run)
+
+
+def test_a_free_reshape_is_one_group_and_an_honest_tie():
+    report = tuner.tune(reshape_sum(), budget=5)
+    assert report.plans["tvm"].groups == [["column"], ["total"]]
+    assert report.plans["best"].groups == report.plans["tvm-reduce"].groups == [["column", "total"]]
+    assert report.plans["tvm"].kernels == report.plans["best"].kernels == 1
+    (row,) = report.fusions
+    assert (row.kinds, row.how, row.verdict, row.speedup) == (("injective", "commReduce"), "view", "tie", 1)
+    assert "nothing to gain" in row.reason
+
+
+@pytest.mark.parametrize(("ms", "verdict", "kernels"), [(0.5, "fuse", 1), (5, "split", 2), (2.02, "tie", 1)])
+def test_the_verdict_and_the_best_plan_follow_the_clock(simulated, ms, verdict, kernels):
+    simulated.ms = fusing_costs(ms)
+    report = tuner.tune(bag(), budget=20)
+    (row,) = report.fusions
+    assert (row.verdict, row.source, row.how) == (verdict, "measured", "inline")
+    assert row.interval[0] <= row.speedup <= row.interval[1]
+    assert row.speedup == pytest.approx(2 / ms, rel=0.01)
+    assert "saves writing and rereading 90 KiB" in row.reason
+    assert report.plans["best"].kernels == kernels
+    assert {plan.source for plan in report.plans.values()} == {"measured"}
+    assert report.plans["unfused"].ms == pytest.approx(2, rel=0.01)
+
+
+def test_both_sides_get_about_as_many_trials(simulated):
+    simulated.ms = fusing_costs(0.5)
+    tuner.tune(bag(), budget=40)
+    stages = {row.key: len(load_kernel(row.definition).stages) for row in logged(tables.kernels)}
+    fused, split = (sum(stages[trial.kernel_key] == n for trial in logged(tables.trials)) for n in (2, 1))
+    assert fused > 8 and 0.7 <= split / fused <= 1.4
+
+
+def test_a_tie_never_flips_a_stored_plan(simulated):
+    simulated.ms = fusing_costs(5)
+    tuner.tune(bag(), budget=12)
+    simulated.ms = fusing_costs(1.99)
+    report = tuner.tune(bag(), budget=12, retune=True)
+    assert (report.fusions[0].verdict, report.plans["best"].kernels, report.trials.reused) == ("tie", 2, 0)
+
+
+def test_the_log_answers_under_any_names_and_a_larger_budget_continues(simulated, monkeypatch):
+    first = tuner.tune(bag(), budget=15)
+    assert first.trials.measured == len(logged(tables.trials)) > 0
+
+    with monkeypatch.context() as patch:
+        patch.delattr(Lab, "check")
+        again = tuner.tune(bag("looked up", "summed", np.ones((500, 40), np.float32)), budget=10)
+        predicted = tuner.predict(bag())
+    assert (again.trials.measured, again.trials.reused) == (0, first.trials.measured)
+    assert again.plans["best"].groups == [["looked up", "summed"]]
+    assert (again.fusions[0].speedup, again.fusions[0].source) == (first.fusions[0].speedup, "measured")
+    assert (predicted.fusions, predicted.plans) == (first.fusions, first.plans)
+
+    further = tuner.tune(bag(), budget=20)
+    assert further.trials.reused == first.trials.measured and further.trials.measured > 0
+    tried = [(trial.kernel_key, trial.schedule) for trial in logged(tables.trials)]
+    assert len(set(tried)) == len(tried) == first.trials.measured + further.trials.measured
+
+
+def test_nothing_is_a_fact_under_another_key(simulated, monkeypatch):
+    tuner.tune(bag(), budget=15, threads=2)
+    assert tuner.predict(bag(), threads=2).fusions[0].source == "measured"
+    assert tuner.predict(bag(), threads=1).fusions[0].source == "predicted"
+    assert tuner.predict(bag(bags=65), threads=2).fusions[0].source == "predicted"
+    monkeypatch.setenv("CC", "cc -funroll-loops")
+    assert tuner.predict(bag(), threads=2).fusions[0].source == "predicted"
+    assert tuner.tune(bag(), budget=5, threads=2).trials.reused == 0
+
+
+def test_new_inputs_are_timed_afresh(simulated):
+    tuner.tune(bag(), budget=10)
+    simulated.ms = fusing_costs(0.25)
+    report = tuner.tune(bag(), budget=10, inputs={"ids": np.zeros((64, 9), np.int64)})
+    assert report.fusions[0].speedup == pytest.approx(8, rel=0.01)
+
+
+def test_inlining_a_costly_producer_is_measured_and_loses(simulated):
+    def walk(statements):
+        for statement in statements:
+            yield statement
+            yield from walk(statement.body) if isinstance(statement, For | Team) else ()
+
+    def kernel_ms(routine):
+        loops = [
+            {s.op for s in loop.body if isinstance(s, Let)}
+            for loop in walk(routine.body)
+            if isinstance(loop, For)
+        ]
+        tiled = any(isinstance(statement, Scratch) for statement in walk(routine.body))
+        return 9 if any({"erf", "max"} <= ops for ops in loops) else 1 if tiled else 1.1
+
+    simulated.ms = lambda program: sum(kernel_ms(launch.routine) for launch in program.run)
+    row = rows_of(tuner.tune(costly_producer(), budget=40))["erf", "pairs"]
+    assert (row.verdict, row.how) == ("fuse", "tile")
+    (inlined,) = row.alternatives
+    assert (inlined.how, inlined.source) == ("inline", "measured")
+    assert inlined.ms == pytest.approx(9, rel=0.01)
+    assert "inlining erf instead was measured: 9" in row.reason
+
+
+@pytest.fixture
+def miscompile(monkeypatch):
+    """Makes the generator print `new` in place of `old` in the kernels that `victim` picks."""
+
+    def arrange(victim, old, new):
+        real = c._function
+        monkeypatch.setattr(
+            c,
+            "_function",
+            lambda n, r, *rest: real(n, r, *rest).replace(old, new if victim(r.kernel) else old),
+        )
+
+    return arrange
+
+
+def test_a_wrong_kernel_is_logged_and_never_wins(simulated, miscompile):
+    miscompile(lambda kernel: len(kernel.stages) == 2, "(0.0f)", "(1.0f)")
+    miscompile(lambda kernel: len(kernel.stages) == 2, "= 0.0f;", "= 1.0f;")
+    simulated.ms = fusing_costs(0.1)
+    report = tuner.tune(bag(), budget=30)
+    assert report.plans["best"].kernels == 2
+    assert report.trials.failed == sum(trial.status == "wrong" for trial in logged(tables.trials)) > 0
+    assert report.fusions[0].verdict == "unsupported"
+
+
+def test_a_kernel_that_only_hostile_values_expose_is_never_exported(simulated, miscompile, tmp_path):
+    g = GraphBuilder("peak")
+    graph = g.finish(g.add("max", g.input("x", [9, 700]), axis=1, name="peak"))
+    miscompile(lambda kernel: True, "-__builtin_inff()", "0.0f")
+    with pytest.raises(tuner.TuningError, match="no kernel for peak works: on negative values"):
+        tuner.tune(graph, budget=6, export=tmp_path)
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_trial_can_be_rebuilt_from_its_row(simulated):
+    timed = set()
+    simulated.ms = lambda program: timed.update(launch.routine.body for launch in program.run) or 1
+    tuner.tune(costly_producer(), budget=20)
+    kernels = {row.key: load_kernel(row.definition) for row in logged(tables.kernels)}
+    for trial in logged(tables.trials):
+        schedule = Schedule.model_validate_json(trial.schedule)
+        assert lower.__wrapped__(kernels[trial.kernel_key], schedule, describe_host().lanes).body in timed
+
+
+def test_progress_can_end_a_search_and_its_trials_stay(simulated):
+    def stop(progress):
+        if progress.trials:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        tuner.tune(bag(), budget=100, progress=stop)
+    assert logged(tables.trials) and not logged(tables.tunings)
+
+
+def test_a_spent_budget_still_gives_a_checked_plan_and_claims_no_measurement(tmp_path, monkeypatch):
+    monkeypatch.setattr("tuner.search.clock.Clock.elapsed", 100)
+    report = tuner.tune(bag(), budget=1, export=tmp_path)
+    assert report.fusions[0].source == "analytic"
+    assert "over the budget" in report.notes[-1]
+    assert '"checked": true' in (tmp_path / "manifest.json").read_text()
