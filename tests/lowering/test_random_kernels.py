@@ -13,7 +13,9 @@ from tuner.measure.sample import Sample
 
 
 @pytest.mark.parametrize("seed", range(120))
-def test_any_plan_and_schedule_gives_the_reference(seed):
+def test_any_plan_and_schedule_gives_the_reference(seed, monkeypatch):
+    if seed % 4 == 0:  # so that short sums are blocked too
+        monkeypatch.setattr("tuner.lowering.reductions.LONGEST_RUN", 3)
     rng = random.Random(seed)
     device = DEVICES[seed % len(DEVICES)].model_copy(update=SMALL_CACHES if seed % 2 else {})
     flow = Dataflow(random_graph(rng, rng.choice([2, 4, 8, 12])))

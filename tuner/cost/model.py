@@ -74,7 +74,7 @@ class CostModel:
 
         booster = xgboost.Booster({"nthread": 1})
         booster.load_model(bytearray(self.content))
-        booster.set_param("nthread", 1)
+        booster.set_param({"nthread": 1})
         return booster
 
 

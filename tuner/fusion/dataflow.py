@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from functools import cached_property
+from functools import cached_property, partial
 from hashlib import sha256
 from itertools import pairwise
 
@@ -152,10 +152,9 @@ class Dataflow:
 
     def _add_operation(self, number: int, operation: Operation) -> None:
         role = self._role(operation)
+        parts = [(operation.kind, operation.stages)]
         if operation.stage_kinds and role is Role.COMPUTE:
             parts = [(kind, (s,)) for kind, s in zip(operation.stage_kinds, operation.stages, strict=True)]
-        else:
-            parts = [(operation.kind, operation.stages)]
         # An empty operand is never loaded, but the user still sees its edge.
         unread = set(operation.inputs).difference(*(stage.inputs for stage in operation.stages))
         for kind, stages in parts:
@@ -200,7 +199,7 @@ class Dataflow:
                 while name in taken:
                     name += "'"
                 taken.add(name)
-                copy = Stage.define(name, tensor.shape, lambda at, source=tensor: load(source, at))  # type: ignore[misc]
+                copy = Stage.define(name, tensor.shape, partial(load, tensor))
                 self._add_unit(Unit(None, Kind.elemwise, Role.COPY, (copy,)))
                 tensor = copy.output
             outputs[tensor] = None

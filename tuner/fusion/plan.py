@@ -96,7 +96,7 @@ class Plan:
     def _cutting(self, edge: Edge, seeds: Group, neighbours: Sequence[Sequence[int]]) -> Plan:
         plan = self
         for group in {self.group_of[one] for one, other in edge.links if other in self.group_of[one]}:
-            side = frozenset(_closure(seeds & group, lambda unit, g=group: g.intersection(neighbours[unit])))  # type: ignore[misc]
+            side = _reached_within(group, seeds, neighbours)
             plan = plan.replacing(
                 [group], [*components(self.flow, side), *components(self.flow, group - side)]
             )
@@ -114,9 +114,13 @@ def components(flow: Dataflow, units: Group) -> list[Group]:
     found = []
     remaining = set(units)
     while remaining:
-        found.append(frozenset(_closure([min(remaining)], lambda unit: flow.neighbours[unit] & units)))
+        found.append(_reached_within(units, [min(remaining)], flow.neighbours))
         remaining -= found[-1]
     return found
+
+
+def _reached_within(group: Group, seeds: Iterable[int], neighbours: Sequence[Iterable[int]]) -> Group:
+    return frozenset(_closure(group.intersection(seeds), lambda unit: group.intersection(neighbours[unit])))
 
 
 def _closure(seeds: Iterable[T], step: Callable[[T], Iterable[T]]) -> set[T]:

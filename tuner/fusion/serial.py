@@ -29,9 +29,7 @@ def dump_kernel(kernel: Kernel) -> str:
         match field:
             case Node():
                 if field not in numbers:
-                    nodes.append(
-                        {type(field).__name__: [encode(getattr(field, n)) for n in field.__match_args__]}
-                    )  # type: ignore[attr-defined]
+                    nodes.append({type(field).__name__: encode(field.fields)})
                     numbers[field] = len(numbers)
                 return {"node": numbers[field]}
             case Tensor() | Steps():

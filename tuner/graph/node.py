@@ -50,6 +50,11 @@ class Node(metaclass=Interned):
         free = frozenset().union(*[child.free for child in children]).difference(self.binds())
         vars(self).update(children=children, free=free)
 
+    @property
+    def fields(self) -> tuple[Any, ...]:
+        """What it was made from."""
+        return tuple([getattr(self, name) for name in cast(Any, self).__match_args__])
+
     def parts(self) -> tuple[Node, ...]:
         return ()
 
@@ -145,7 +150,6 @@ def fingerprint(root: Node) -> str:
         return f"({','.join(map(spell, field))})" if isinstance(field, tuple) else repr(field)
 
     for current in postorder([root], lambda part: "digest" not in vars(part)):
-        fields = tuple(getattr(current, name) for name in cast(Any, current).__match_args__)
-        text = type(current).__name__ + spell(fields)
+        text = type(current).__name__ + spell(current.fields)
         vars(current)["digest"] = blake2b(text.encode(), digest_size=16).hexdigest()
     return spell(root)

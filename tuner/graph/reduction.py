@@ -84,8 +84,7 @@ class Nest(Node):
         return self.children[len(self.loops) :]
 
     def with_loops(self, loops: Sequence[Loop]) -> Self:
-        _, *rest = (getattr(self, name) for name in cast(Any, self).__match_args__)
-        return type(self)(tuple(loops), *rest)  # type: ignore[call-arg]
+        return cast(Self, cast(Any, type(self))(tuple(loops), *self.fields[1:]))
 
     def rebound(self, loops: Sequence[Loop], values: Mapping[Axis, Index]) -> Self:
         """This nest over other loops, given each old axis in terms of the new ones."""

@@ -23,6 +23,7 @@ from tuner.lowering.pieces import Piece, guard_changes, pieces
 from tuner.lowering.schedule import Schedule, Unschedulable
 from tuner.lowering.sites import is_parallel
 from tuner.lowering.statements import Assign, For, Register, Routine, Scratch, Team, Write, lay_out_scratch
+from tuner.lowering.transposes import load_squares
 from tuner.lowering.values import Values
 
 
@@ -76,8 +77,13 @@ class _LoopWriter:
         if self.streamed:
             self.values.add(Write("stream_fence", ()))
 
+    def _prepare(self, roots: Sequence[Node]) -> None:
+        """Computes what gains from being computed for a whole register tile at once."""
+        self._run_ready_nests(roots)
+        load_squares(self.values, roots)
+
     def _perform(self, effects: Sequence[Node]) -> None:
-        self._run_ready_nests(effects)
+        self._prepare(effects)
         for store in effects:
             if isinstance(store, Store):
                 self.values.write(store.tensor.name, store.offset, store.value, store.tensor in self.streamed)
@@ -121,7 +127,7 @@ class _LoopWriter:
 
     def _fill(self, tiles: Sequence[Nest]) -> None:
         def fill(copies: list[Instance]) -> None:
-            self._run_ready_nests([part for copy in copies for part in copy.remaining.body])
+            self._prepare([part for copy in copies for part in copy.remaining.body])
             for copy in copies:
                 tile, point = cast(Tile, copy.nest), cast(Tile, copy.remaining)
                 offset = self.values.place_in_tile(tile, point.offset)
@@ -145,7 +151,7 @@ class _LoopWriter:
         }
 
         def accumulate(copies: list[Instance]) -> None:
-            self._run_ready_nests([term for copy in copies for term in copy.remaining.body])
+            self._prepare([term for copy in copies for term in copy.remaining.body])
             for copy in copies:
                 step, registers = cast(Reduce, copy.remaining), accumulators[copy.nest, copy.slot]
                 before = [values.current(register) for register in registers]

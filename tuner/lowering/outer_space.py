@@ -30,7 +30,9 @@ class OuterSpace:
         self.reductions = find(Reduce, *self.stores)
         self.gathers = find(Lookup, *self.stores)
         self.loads = find(Load, *self.stores)
-        ranges = [end for reduce in self.reductions for loop in reduce.loops for end in (loop.start, loop.stop)]
+        ranges = [
+            end for reduce in self.reductions for loop in reduce.loops for end in (loop.start, loop.stop)
+        ]
         self.vectorisable = [axis for axis in self.axes if not any(axis in end.free for end in ranges)]
         self.work = kernel_work(kernel).total
 
@@ -44,7 +46,8 @@ class OuterSpace:
                 found.append(base | tile)
             if vector and tile and self.order[0] is not vector:
                 found.append(base | tile | {"order": self._names([vector, *self.order])})
-        if len(self._part_counts) > 1:
+        found += self._transposing_starts()
+        if 4 * self.device.threads in self._part_counts and self.work > 2 * _WORK_WORTH_A_TASK:
             found += [start | {"parts": 4 * self.device.threads} for start in found]
         return found
 
@@ -112,6 +115,21 @@ class OuterSpace:
         axes = [axis for axis in wanted if axis in self.vectorisable][:3]
         return [*axes, None] if self.reductions or not axes else [*axes]
 
+    def _transposing_starts(self) -> list[dict[str, object]]:
+        """Squares that are transposed in registers, where the largest input and the output lie differently."""
+        if not self.loads or not (written := axes_of(self.stores[0])) or written[-1] not in self.vectorisable:
+            return []
+        read, columns = max(self.loads, key=lambda read: read.tensor.elements), written[-1]
+        rows = next((axis for axis in self.axes if read.offset.stride(axis) == 1), columns)
+        if (
+            is_contiguous(read.offset, Loop.over(columns))
+            or 2 * rows.extent <= self.device.lanes
+            or rows is columns
+        ):
+            return []
+        square = {f"unroll.{rows}": min(rows.extent, self.device.lanes), f"unroll.{columns}": 1}
+        return [{"vector": columns.name, **square}]
+
     def _register_tile(self, vector: Axis | None) -> dict[str, object]:
         """Unrolls the axes along which a reduction's operands repeat, so that each load feeds several."""
         in_reductions = [(r, read) for r in self.reductions for read in find(Load, *r.terms)]
@@ -134,11 +152,18 @@ class OuterSpace:
     def _unrolls(self, axis: Axis, vector: str | None) -> list[int]:
         steps = ceil(axis.extent / (self.device.lanes if axis.name == vector else 1))
         # A step over the whole axis leaves no tail, which would walk a reduction's operands a second time.
-        whole = [steps] if steps <= self.device.registers // 2 else []
-        return [*(unroll for unroll in UNROLLS if unroll < steps), *whole]
+        whole = [steps] if steps <= max(self.device.registers // 2, self.device.lanes) else []
+        square = (
+            [self.device.lanes]
+            if any(read.offset.stride(axis) == 1 for read in self.loads) and axis.name != vector
+            else []
+        )
+        return [*(unroll for unroll in (*UNROLLS, *square) if unroll < steps), *whole]
 
     def _fitting(self, axis: Axis, vector: Axis | None, most: int) -> int:
-        return max(unroll for unroll in self._unrolls(axis, vector.name if vector else None) if unroll <= most)
+        return max(
+            unroll for unroll in self._unrolls(axis, vector.name if vector else None) if unroll <= most
+        )
 
     def _choose_unrolls(self, choose: Chooser, vector: str | None) -> dict[str, int]:
         unrolls = {}
@@ -157,11 +182,11 @@ class OuterSpace:
         outputs = sum(tensor.elements for tensor in self.kernel.outputs)
         longest = max((loop.span for reduce in self.reductions for loop in reduce.loops), default=0)
         threads = self.device.threads
-        if threads == 1 or outputs > _FEW_OUTPUTS or self.work < 2 * _WORK_WORTH_A_TASK:
+        if threads == 1 or outputs > _FEW_OUTPUTS:
             return [1]
         return [
             1,
-            *(parts for parts in (threads, 4 * threads, 16 * threads, 64 * threads) if 16 * parts <= longest),
+            *(parts for parts in (threads, 4 * threads, 16 * threads, 64 * threads) if 2 * parts <= longest),
         ]
 
     def _choose_threads(self, choose: Chooser, schedule: Schedule) -> Schedule:
@@ -191,7 +216,7 @@ class OuterSpace:
         if choose.base and choose.base.sharing == schedule.sharing:  # it carries over, in whole steps
             default = ceil(choose.base.blocks.get(axis.name, axis.extent) / width) * width
         size = min(default or axis.extent, axis.extent)
-        powers = [width << power for power in range((steps - 1).bit_length()) if steps >> power <= 1024]
+        powers = [width << power for power in range((steps - 1).bit_length()) if steps >> power <= 4096]
         return choose(f"block.{axis}", [*powers, axis.extent], size, lambda _: size)
 
     def _blocks(self, schedule: Schedule, tasks: int) -> dict[Axis, int]:

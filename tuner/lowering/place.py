@@ -47,10 +47,8 @@ def _tiled(root: Each, tensor: Tensor, stage: Stage | None, uses: Sequence[Use],
     fetches: dict[Load, Expr] = {}
     for region in regions(uses, depth):
         # The dimensions that the consumer's vectors run along go last, where they are contiguous.
-        dimensions = [number for number, size in enumerate(region.shape) if size > 1]
-        dimensions.sort(
-            key=lambda number, r=region: not along_lanes.isdisjoint(r.loads[0].indices[number].free)
-        )  # type: ignore[misc]
+        in_lanes = [not along_lanes.isdisjoint(index.free) for index in region.loads[0].indices]
+        dimensions = sorted((n for n, size in enumerate(region.shape) if size > 1), key=in_lanes.__getitem__)
         fetches |= _fetches(region, dimensions, tensor, stage, fresh)
     if stage is None:  # the copy itself loads the input
         return replace(root, fetches)

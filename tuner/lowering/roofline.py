@@ -31,7 +31,7 @@ class Estimate:
 def estimate(work: Workload, kernel: Kernel, device: Device) -> Estimate:
     rates = device.roofline
     speedup = work.tasks / ceil(work.tasks / work.threads)
-    units = work.arithmetic + work.shuffles + work.stalls, work.moves + work.spills + 1.5 * work.scattered
+    units = work.arithmetic + work.shuffles + work.stalls, work.moves + work.spills + work.scattered
     issues = max(units) + 0.3 * min(units) + work.indexing + 0.3 * work.loop_steps + 2 * work.loop_starts
     resident = kernel.bytes + work.scratch_bytes * work.threads <= device.l2_bytes * work.threads
     from_afar = 0 if resident else work.l2_miss_bytes + _RUN_BYTES * work.l2_miss_runs

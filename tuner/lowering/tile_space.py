@@ -47,13 +47,12 @@ class TileSpace:
             executions(path, read.free) / (1 if any(loop.steps.lanes > 1 for loop in path) else lanes)
             for read, path in uses
         )
-        sites = [site for site in self._sites(tensor, uses, threads) if 1.3 * site.fills < reads]
-        if not sites:
-            return None
         scattered = any(
             (along := vector_loop(path, read.free)) and not is_contiguous(read.offset, along)
             for read, path in uses
         )
+        if not (sites := [site for site in self._sites(tensor, uses, threads) if 1.3 * site.fills < reads]):
+            return None
         cost = self.cost.get(tensor, lanes if scattered else 1)
 
         def price(site: _Site) -> float:

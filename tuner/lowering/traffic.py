@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from math import ceil
+from math import ceil, prod
 
 from tuner.graph.index import Axis, Clamp, Div, Index, Mod
 from tuner.lowering.sites import Path, iterations
@@ -39,6 +39,8 @@ class Access:
     element_bytes: int
     offset: Index
     path: Path
+    is_load: bool = False
+    """From an input."""
 
     @cached_property
     def footprints(self) -> list[Footprint]:
@@ -47,26 +49,25 @@ class Access:
         return [self._footprint(depth, strides) for depth in range(len(self.path) + 1)]
 
     def _footprint(self, depth: int, strides: Sequence[float | None]) -> Footprint:
-        moving = {loop.axis for loop in self.path[depth:]}
+        moving = {loop.axis: loop.span for loop in self.path[depth:]}
         walks = []
         for place, (loop, stride) in enumerate(zip(self.path, strides, strict=True)):
-            whole = not moving.isdisjoint(loop.start.free)  # its blocks, one after another
-            count = loop.axis.extent if whole else loop.span if place >= depth else loop.steps.width
-            if stride != 0:
-                walks.append((self.elements if stride is None else abs(stride), min(count, loop.axis.extent)))
+            blocks = prod(moving.get(axis, 1) for axis in loop.start.free)
+            count = min(loop.span * blocks if place >= depth else loop.steps.width, loop.axis.extent)
+            if count > 1 and stride is None:  # taken to be spread evenly over all that it could reach
+                reach = sum(abs(f) * (a.bounds[1] + 1) for a, f in self.offset.terms if loop.axis in a.free)
+                walks.append((reach / count, count, 1))
+            elif count > 1 and stride:
+                walks.append((abs(stride), count, int(abs(stride))))
         runs, run, spacing = 1, 1.0, 0
-        for stride, count in sorted(walks):
-            if stride < self.elements and stride <= max(run, CACHE_LINE / self.element_bytes):
+        for stride, count, exact_stride in sorted(walks):
+            if stride <= max(run, CACHE_LINE / self.element_bytes):
                 run += stride * (count - 1)
             else:
-                runs *= count
-                spacing |= 0 if count == 1 else int(stride) if stride < self.elements else 1
-        run_bytes = ceil(run * self.element_bytes / CACHE_LINE) * CACHE_LINE
-        return Footprint(
-            min(runs, ceil(self.elements * self.element_bytes / run_bytes)),
-            run_bytes,
-            (spacing & -spacing) * self.element_bytes,
-        )
+                runs, spacing = runs * count, spacing | exact_stride
+        run_bytes = ceil(min(run, self.elements) * self.element_bytes / CACHE_LINE) * CACHE_LINE
+        runs = min(runs, ceil(self.elements * self.element_bytes / run_bytes))
+        return Footprint(runs, run_bytes, (spacing & -spacing) * self.element_bytes)
 
 
 def typical_stride(offset: Index, axis: Axis) -> float | None:

@@ -166,7 +166,9 @@ def _tile_elements(tile: Tile, path: Path, device: Device) -> int:
 def _access(part: Node, path: Path, device: Device) -> Access | None:
     match part:
         case Load(tensor) | Store(tensor):
-            return Access(tensor.name, tensor.elements, tensor.dtype.size, part.offset, path)
+            return Access(
+                tensor.name, tensor.elements, tensor.dtype.size, part.offset, path, isinstance(part, Load)
+            )
         case Fetch(tile, offset) | (Tile(_, offset) as tile):
             repeated = _tile_elements(tile, path, device) // tile.elements
             return Access(tile, tile.elements, tile.value.dtype.size * repeated, offset, path)
@@ -177,8 +179,17 @@ def _count_access(work: Workload, access: Access, runs: int, peel: bool) -> None
     along = vector_loop(access.path, access.offset.free)
     if along is None or is_contiguous(access.offset, along, peel):
         work.moves += runs
+    elif any(_fills_a_square(access, loop, along) for loop in access.path):
+        work.moves += runs
+        work.shuffles += runs * 2 * log2(along.steps.lanes)
     else:
         work.scattered += runs * min(along.steps.lanes, along.span)
+
+
+def _fills_a_square(access: Access, across: Loop, along: Loop) -> bool:
+    """As `transposes.load_squares` will find."""
+    wide = 2 * min(across.steps.unroll, along.span) > along.steps.lanes
+    return wide and access.is_load and access.element_bytes == 4 and access.offset.stride(across.axis) == 1
 
 
 def is_contiguous(offset: Index, loop: Loop, peel: bool = True) -> bool:

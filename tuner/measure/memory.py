@@ -12,11 +12,10 @@ _COPIES_WHILE_CHECKING = 10
 
 
 def format_bytes(size: float) -> str:
-    for unit in ("B", "KiB", "MiB", "GiB", "TiB", "PiB"):
-        if size < 1000:
-            break
-        size /= 1024
-    return f"{size:.3g} {unit}"
+    units = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"]
+    while size >= 1000 and len(units) > 1:
+        size, units = size / 1024, units[1:]
+    return f"{size:.3g} {units[0]}"
 
 
 def can_check(flow: Dataflow) -> bool:

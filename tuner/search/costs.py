@@ -13,8 +13,8 @@ from tuner.report import Source
 from tuner.store.log import Trial, TuningLog
 from tuner.target.device import Device
 
-_DRAFTED_STAGES = 1500
-"""Kernels are drafted until they total this many stages. In a large graph the rest get a rough estimate."""
+DRAFTED_STAGES = 600
+"""Kernels are drafted until they total this many stages, and the rest get a rough estimate. A search adds to it."""
 
 
 class Costs:
@@ -25,7 +25,7 @@ class Costs:
         self.reused = 0
         self._trials: dict[Kernel, dict[Schedule, Trial]] = {}
         self._drafted: set[Kernel] = set()
-        self._allowance = _DRAFTED_STAGES
+        self.allowance = DRAFTED_STAGES
         self.use_model(model)
 
     def use_model(self, model: CostModel | None) -> None:
@@ -35,11 +35,11 @@ class Costs:
     def space(self, kernel: Kernel) -> Space:
         if kernel not in self._drafted:
             self._drafted.add(kernel)
-            self._allowance -= len(kernel.stages)
+            self.allowance -= len(kernel.stages)
         return space_of(kernel, self.device)
 
     def can_draft(self, kernel: Kernel) -> bool:
-        return kernel in self._drafted or self._allowance > 0
+        return kernel in self._drafted or self.allowance > 0
 
     def trials(self, kernel: Kernel) -> dict[Schedule, Trial]:
         """The latest of each schedule."""

@@ -66,7 +66,8 @@ class Exploration:
 
     def _replan(self, until: float) -> Plan:
         before = self.clock.elapsed
-        best = self.best = self.planner.cheapest(self.best, lambda: self.clock.elapsed > until)
+        climb_until = min(until, before + 0.1 * self.clock.budget)
+        best = self.best = self.planner.cheapest(self.best, lambda: self.clock.elapsed > climb_until)
         total = self.costs.ms(best.calls)
         self._stakes = {}
         for call in best.calls:

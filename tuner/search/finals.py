@@ -36,8 +36,9 @@ class Finals:
     def run(self, best: Plan) -> Findings:
         while True:
             best = self._vetted(best)
-            self._time_other_placements(best)
-            quicker = self._duel_every_edge(best) or self._time_whole_plans(best)
+            if (quicker := self._duel_every_edge(best)) is None:
+                self._time_other_placements(best)
+                quicker = self._time_whole_plans(best)
             if quicker is None:
                 break
             self._abandoned.add(best)
@@ -80,7 +81,7 @@ class Finals:
 
     def _duel_every_edge(self, best: Plan) -> Plan | None:
         """Returns a plan that should replace `best`, as soon as one shows."""
-        reserve = self._whole_plan_seconds(best)
+        reserve = self._whole_plan_seconds(best) + 0.03 * self.clock.budget
         contests = []
         for edge in best.flow.edges:
             if self.clock.left > reserve - _GRACE:
@@ -166,7 +167,7 @@ class Finals:
     def _time_other_placements(self, best: Plan) -> None:
         """Races each kernel against itself with a stage inlined in place of tiled, or the reverse."""
         for call in sorted(best.calls, key=lambda call: -self.costs.ms([call])):
-            if self.clock.left < 0.1 * self.clock.budget or not self.costs.passed(call.kernel):
+            if self.clock.left < 0.5 * self._whole_plan_seconds(best) or not self.costs.passed(call.kernel):
                 return
             self.clock.report("timing other placements")
             with turn_on(self.costs.device.target):

@@ -32,6 +32,8 @@ from tuner.search.verdicts import Verdicts
 from tuner.store.log import Tuning
 
 _EXPLORING_SHARE = 0.7
+_STAGES_PER_SECOND = 60
+"""Drafting this many takes about a third of each second."""
 
 
 class Session(ExitStack):
@@ -64,6 +66,7 @@ class Session(ExitStack):
             self.site = self.site.probed(self._lab)
             sample = self._sample
         planner = Planner(self.flow, self.site.costs(reuse=not self.options.retune))
+        planner.costs.allowance += int(_STAGES_PER_SECOND * clock.budget)
         trials = Trials(planner.costs, self._lab, sample, clock)
         # The finals compute two more references, for hostile values.
         until = _EXPLORING_SHARE * clock.budget - max(2 * clock.elapsed - 0.1 * clock.budget, 0)
@@ -71,6 +74,7 @@ class Session(ExitStack):
         planner.costs.use_model(self.site.models.refresh())
         finals = Finals(planner, trials, stored)
         findings = finals.run(_keep_unless_beaten(stored, best, planner))
+        planner.costs.allowance = min(planner.costs.allowance, _STAGES_PER_SECOND)  # for the report
         findings.notes += self._sample_notes()
         self.site.log.add_tuning(
             self.flow.key, Tuning(self._inputs_key, clock.budget, findings.model_dump_json())

@@ -58,15 +58,15 @@ class Site:
         compiler = Compiler.find(cc)
         if not site.is_local:
             return replace(site, compiler=compiler)
-        device, notes = describe_host(options.threads), ()
+        device, notes = describe_host(options.threads), []
         if device.threads > 1 and not compiler.has_openmp:
             missing = f"the C compiler {cc!r} has no OpenMP (for Clang, install libomp)"
             if options.threads:
                 raise UnavailableError(f"{missing}, so only --threads 1 works")
-            device, notes = describe_host(1), (f"{missing}, so kernels use one thread",)  # type: ignore[assignment]
+            device, notes = describe_host(1), [f"{missing}, so kernels use one thread"]
         rig = Rig(device, compiler.identity(device), cc)
         logged = next((known for known in known_rigs(site.engine) if known.key == rig.key), None)
-        return Site(site.engine, logged or rig, logged is not None, True, compiler, notes)
+        return Site(site.engine, logged or rig, logged is not None, True, compiler, tuple(notes))
 
     def probed(self, lab: Lab) -> Site:
         """Measures the roofline and logs the device, the first time that it is seen."""

@@ -27,7 +27,7 @@ class ModelStore:
         query = sa.select(models).filter_by(**self._scope).order_by(models.c.id.desc()).limit(1)
         with self._engine.connect() as connection:
             row = connection.execute(query).first()
-        return row and CostModel(row.content, row.trained_on, row.scores["spread"], row.id)
+        return CostModel(row.content, row.trained_on, row.scores["spread"], row.id) if row else None
 
     def examples(self) -> tuple[list[Example], int]:
         """From every device of the target, with the id of the newest."""
