@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 
 from tuner.graph.expr import Load, Position, apply, const
 from tuner.graph.index import as_index
@@ -35,9 +36,9 @@ def _squares(values: Values, roots: Sequence[Node]) -> Iterator[list[Load]]:
             alike[read.tensor, read.offset.terms][read.offset.constant] = read
     for by_start in alike.values():
         while by_start:
-            start, run = min(by_start), []
-            while start + len(run) in by_start and len(run) < values.lanes:
-                run.append(by_start.pop(start + len(run)))
+            first = min(by_start)
+            starts = list(takewhile(by_start.__contains__, range(first, first + values.lanes)))
+            run = [by_start.pop(start) for start in starts]
             if 2 * len(run) > values.lanes:
                 yield run
 

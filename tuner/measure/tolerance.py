@@ -9,7 +9,7 @@ from tuner.graph.tensor import Array
 
 RELATIVE_L2 = 1e-4
 PER_ELEMENT = 1e-3
-_MARGIN = 4
+MARGIN = 4
 """How many times the reference's own error under rounding a kernel may have."""
 _SMALLEST_NORMAL = float(np.finfo(np.float32).tiny)
 _CHUNK = 1 << 15
@@ -52,7 +52,7 @@ def mismatch(got: Array, want: Array, slack: Slack | None = None) -> str | None:
                 error = np.abs(np.subtract(mine, theirs, dtype=float))
                 allowed = PER_ELEMENT * (1 + size)
                 if slack:
-                    allowed += _MARGIN * (slack.distance[part] + slack.typical)
+                    allowed += MARGIN * (slack.distance[part] + slack.typical)
                 judged = np.isfinite(size) if slack is None else np.isfinite(size) & ~slack.undecided[part]
                 right = (error <= allowed) & judged
                 if not judged.all():
@@ -66,7 +66,7 @@ def mismatch(got: Array, want: Array, slack: Slack | None = None) -> str | None:
                 if not right.all():
                     at = int(np.argmin(right))
                     return f"element {part.start + at} is {mine[at]}, not {theirs[at]}"
-    floor = want.size**0.5 * (_SMALLEST_NORMAL + (_MARGIN * slack.typical if slack else 0))
+    floor = want.size**0.5 * (_SMALLEST_NORMAL + (MARGIN * slack.typical if slack else 0))
     if error_squared**0.5 > RELATIVE_L2 * want_squared**0.5 + floor:
         return f"the relative L2 error is {(error_squared / max(want_squared, 1e-300)) ** 0.5:.2g}"
     return None

@@ -16,7 +16,7 @@ from tuner.lowering.program import Program
 from tuner.measure.lab import Lab, open_lab
 from tuner.measure.memory import can_check, require_room_to_run
 from tuner.measure.sample import Sample
-from tuner.measure.tolerance import RELATIVE_L2
+from tuner.measure.tolerance import MARGIN, RELATIVE_L2
 from tuner.measure.turns import turn_on
 from tuner.options import Options
 from tuner.report import Report
@@ -131,8 +131,9 @@ class Session(ExitStack):
         if self._sample.ill_conditioned:
             error = max(self._sample.ill_conditioned.values())
             notes.append(
-                f"the graph is ill-conditioned: float32 rounding alone moves the reference by {error:.1g} (relative L2), "
-                f"so kernels were held to {RELATIVE_L2 + 4 * error:.1g}, and not on elements that rounding can flip"
+                f"the graph is ill-conditioned: float32 rounding alone moves the reference by {error:.1g} "
+                f"(relative L2), so kernels were held to {RELATIVE_L2 + MARGIN * error:.1g}, "
+                "and not judged on elements that rounding can flip"
             )
         return notes
 
