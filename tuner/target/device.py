@@ -3,6 +3,7 @@
 from pydantic import BaseModel, ConfigDict
 
 CACHE_LINE = 64
+WARP = 32
 
 
 class Roofline(BaseModel):
@@ -16,17 +17,29 @@ class Roofline(BaseModel):
     l3_bytes_per_us: float = 30_000
     memory_bytes_per_us: float = 12_000
     fork_us: float = 2
-    """Starting and joining the threads."""
+    """Starting and joining the threads, or launching a kernel."""
+
+
+class GpuLimits(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    threads_per_block: int = 1024
+    threads_per_multiprocessor: int = 2048
+    shared_bytes_per_block: int = 48 << 10
+    """Without opting in to more."""
+    blocks: int = 2**31 - 1
 
 
 class Device(BaseModel):
+    """A CPU, or a GPU with multiprocessors for cores: its L1 is their shared memory, and its L2 its last cache."""
+
     model_config = ConfigDict(frozen=True)
 
     target: str = "cpu"
     name: str
     isa: str
     flags: tuple[str, ...]
-    """What makes a C compiler use `isa`."""
+    """What makes a compiler use `isa`."""
     lanes: int
     """float32 elements in a vector."""
     registers: int
@@ -34,6 +47,8 @@ class Device(BaseModel):
     l2_bytes: int
     l3_bytes: int
     threads: int
+    """Cores in use, or multiprocessors."""
+    limits: GpuLimits | None = None
     roofline: Roofline = Roofline()
 
     @property
