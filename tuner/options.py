@@ -2,7 +2,16 @@
 
 from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+from pydantic_core import PydanticCustomError
 
 from tuner.errors import InputError
 
@@ -13,6 +22,9 @@ class Options(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     target: Literal["cpu", "cuda"] = "cpu"
+    arch: Literal["sm_80", "sm_90"] | None = Field(
+        default=None, description="A GPU architecture to predict or build for. Implies the target cuda"
+    )
     threads: int | None = Field(default=None, ge=1, le=1024, description="Default: all allowed cores")
     device: str | None = Field(default=None, description="A device known to the log")
     budget: float = Field(default=30, gt=0, le=86400, description="Wall-clock seconds of tuning")
@@ -20,6 +32,19 @@ class Options(BaseModel):
     rewrites: bool = Field(default=True, description="Allow candidates that change the algebra")
     plan: PlanName = Field(default="best", description="The plan to export")
     bind_constants: bool = Field(default=False, description="Embed the constants in the bundle's source")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _arch_implies_cuda(cls, values: object) -> object:
+        return {"target": "cuda"} | values if isinstance(values, dict) and values.get("arch") else values
+
+    @field_validator("arch", "threads")
+    @classmethod
+    def _suits_target(cls, value: object, info: ValidationInfo) -> object:
+        own = "cuda" if info.field_name == "arch" else "cpu"
+        if value is not None and (target := info.data.get("target", own)) != own:
+            raise PydanticCustomError("other_target", f"it is for the target {own}, not {target}")
+        return value
 
     @classmethod
     def of(cls, **values: object) -> Self:

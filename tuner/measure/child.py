@@ -1,33 +1,16 @@
-"""The process that runs candidates. It takes a line of JSON and answers with one, and needs only the stdlib."""
+"""The process that runs candidates on the CPU. It needs only the stdlib."""
 
-import json
-import os
-import random
 import resource
 import sys
-import threading
 import time
 from ctypes import CDLL, POINTER, Array, Structure, c_double, c_int, c_long, c_size_t, c_void_p, cast
 from math import ceil
 from pathlib import Path
-from queue import SimpleQueue
-from typing import Any, TypedDict
+from typing import Any
 
 from tuner.measure.guarded import GuardedBuffer
-
-_WARM_UP_SECONDS = 0.005
-_SLOW_SECONDS = 0.02
-"""A run this long finds nothing of the previous one in the caches, so it needs no warm-up."""
-
-
-class Step(TypedDict):
-    """Arrays are named by their files."""
-
-    library: str
-    inputs: list[str]
-    constants: list[str]
-    outputs: list[tuple[str, int]]
-    """With their sizes in bytes."""
+from tuner.measure.protocol import Step, serve
+from tuner.measure.rounds import SLOW_SECONDS, WARM_UP_SECONDS, interleave
 
 
 class _NativeStep(Structure):
@@ -67,18 +50,13 @@ class Server:
         deadline = time.monotonic() + seconds
         prepared = [self._prepare(steps) for steps in entrants]
         repeats = [self._calibrate(native, sample) for native in prepared]
-        times: list[list[float]] = [[] for _ in entrants]
-        order = random.Random(0)
-        for finished in range(rounds[1]):
-            if finished >= rounds[0] and time.monotonic() > deadline:
-                break
-            # What ran before decides what the caches hold, so each follows another in each round.
-            for entrant in order.sample(range(len(entrants)), len(entrants)):
-                last = times[entrant][-1] if times[entrant] else _WARM_UP_SECONDS
-                if last < _SLOW_SECONDS:
-                    self._time(prepared[entrant], min(ceil(_WARM_UP_SECONDS / last), 3))
-                times[entrant].append(self._time(prepared[entrant], repeats[entrant]))
-        return times
+
+        def take(entrant: int, last: float) -> float:
+            if last < SLOW_SECONDS:
+                self._time(prepared[entrant], min(ceil(WARM_UP_SECONDS / last), 3))
+            return self._time(prepared[entrant], repeats[entrant])
+
+        return interleave(take, len(entrants), rounds, deadline)
 
     def probe(self, sizes: list[int]) -> list[float]:
         """Seconds for one multiply-add, for one fork, and for one byte of each size of array."""
@@ -139,22 +117,10 @@ class Server:
         return (c_void_p * len(paths))(*(self._buffers[path].address for path in paths))
 
 
-def _listen(requests: SimpleQueue[str]) -> None:
-    for line in sys.stdin:
-        requests.put(line)
-    os._exit(0)  # the parent is gone, perhaps while a kernel hangs
-
-
 def main(harness: str, threads: str, memory_limit: str) -> None:
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if sys.platform == "linux":
         ceiling = resource.getrlimit(resource.RLIMIT_DATA)[1]
         limit = int(memory_limit) if ceiling == resource.RLIM_INFINITY else min(int(memory_limit), ceiling)
         resource.setrlimit(resource.RLIMIT_DATA, (limit, ceiling))
-    requests: SimpleQueue[str] = SimpleQueue()
-    threading.Thread(target=_listen, args=(requests,), daemon=True).start()
     server = Server(harness, int(threads))
-    verbs: dict[str, Any] = {"run": server.run, "race": server.race, "probe": server.probe}
-    while True:
-        verb, arguments = json.loads(requests.get())
-        print(json.dumps(verbs[verb](**arguments)), flush=True)
+    serve(run=server.run, race=server.race, probe=server.probe)

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-FailureKind = Literal["unschedulable", "compile_error", "crash", "timeout", "wrong"]
+FailureKind = Literal["unschedulable", "compile_error", "over_limit", "spill", "crash", "timeout", "wrong"]
 
 
 class Failure(Exception):

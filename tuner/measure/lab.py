@@ -6,25 +6,23 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from importlib.resources import files
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from tuner.codegen.c import print_model
-from tuner.errors import UnavailableError
 from tuner.graph.tensor import Array, Tensor
 from tuner.lowering.program import Program
-from tuner.measure.child import Step
-from tuner.measure.compiler import LONGEST_COMPILE, Compiler, flags_for
+from tuner.measure.compiler import LONGEST_COMPILE, Compiler
+from tuner.measure.cpu_station import CpuStation
 from tuner.measure.failure import Failure
 from tuner.measure.host import allowed_cores
-from tuner.measure.runner import Runner
+from tuner.measure.protocol import Step
+from tuner.measure.runner import LONGEST_RUN
 from tuner.measure.sample import Sample
+from tuner.measure.station import Station
 from tuner.target.device import Device, Roofline
 
-LONGEST_RUN = 120.0
 _SECONDS_PER_BYTE = 2e-8
 """Allowed for moving arrays into and out of the child, on top of any limit."""
 
@@ -37,66 +35,38 @@ class Executable:
 
 @contextmanager
 def open_lab(compiler: Compiler, device: Device) -> Iterator[Lab]:
-    with TemporaryDirectory(prefix="fusetune-") as folder, ThreadPoolExecutor(allowed_cores()) as builders:
-        lab = Lab(compiler, device, Path(folder), builders)
+    with TemporaryDirectory(prefix="fusetune-") as name, ThreadPoolExecutor(allowed_cores()) as builders:
+        folder = Path(name)
+        station = CpuStation(compiler, device, folder)
         try:
-            yield lab
+            yield Lab(station, folder, builders)
         finally:
-            lab.runner.stop()
+            station.runner.stop()
             builders.shutdown(cancel_futures=True)
+            station.close()
 
 
 class Lab:
-    def __init__(
-        self, compiler: Compiler, device: Device, folder: Path, builders: ThreadPoolExecutor
-    ) -> None:
-        self._compiler, self._device, self._folder, self._builders = compiler, device, folder, builders
+    def __init__(self, station: Station, folder: Path, builders: ThreadPoolExecutor) -> None:
+        self._station, self._folder, self._builders = station, folder, builders
+        self.runner = station.runner
         self._libraries: dict[str, Future[Path]] = {}
         self._builds = 0
         self._arrays: dict[int, tuple[Array, str]] = {}
         self._results: dict[Tensor, str] = {}
-        source = (files("tuner.measure") / "harness.c").read_text(encoding="utf-8")
-        try:
-            harness = compiler.build(
-                folder, {"harness.c": source}, [*flags_for(device), f"-DFT_LANES={device.lanes}"]
-            )
-        except Failure as failure:
-            raise UnavailableError(
-                f"the C compiler cannot build {device.isa} kernels: {failure.detail}"
-            ) from None
-        self.runner = Runner(harness, device.threads)
 
     def measure_roofline(self) -> Roofline:
-        device = self._device
-        beyond_caches = min(max(3 * device.l3_bytes, 64 << 20), 512 << 20)
-        sizes = [
-            device.l2_bytes // 2,
-            max(device.l3_bytes // 3 // device.threads, 2 * device.l2_bytes),
-            beyond_caches // device.threads,
-        ]
-        issue, fork, *reads = (
-            1e6 * s for s in self.runner.ask("probe", LONGEST_RUN, sizes=[n & -4096 for n in sizes])
-        )
-        l2, l3, memory = (1 / microseconds for microseconds in reads)
-        return Roofline(
-            issues_per_us=1 / issue,
-            fork_us=fork,
-            l2_bytes_per_us=l2,
-            l3_bytes_per_us=l3,
-            memory_bytes_per_us=memory,
-        )
+        return self._station.measure_roofline()
 
     def start_compiling(self, program: Program, limit: float = LONGEST_COMPILE) -> Future[Path]:
         """On a free core. Wait for every library before timing anything. Equal sources are built once."""
-        sources = print_model(program)
-        earlier = self._libraries.get(sources["model.c"])
+        build = self._station.build_of(program)
+        earlier = self._libraries.get(build.key)
         if earlier is None or (earlier.done() and earlier.exception()):
             self._builds += 1
-            folder, flags = self._folder / f"build{self._builds}", flags_for(self._device)
-            self._libraries[sources["model.c"]] = self._builders.submit(
-                self._compiler.build, folder, sources, flags, limit
-            )
-        return self._libraries[sources["model.c"]]
+            folder = self._folder / f"build{self._builds}"
+            self._libraries[build.key] = self._builders.submit(build.run, folder, limit)
+        return self._libraries[build.key]
 
     def compile(self, program: Program) -> Executable:
         return Executable(self.start_compiling(program).result(), program)

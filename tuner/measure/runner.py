@@ -1,4 +1,4 @@
-"""The parent's side of the process that runs candidates."""
+"""The parent's side of a child process that answers requests."""
 
 import json
 import select
@@ -9,28 +9,53 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from tuner.errors import UnavailableError
 from tuner.measure.failure import Failure
-from tuner.measure.host import available_memory
 
+LONGEST_RUN = 120.0
 _PACKAGE_ROOT = str(Path(__file__).parents[2])
-_START_CHILD = (
-    "import sys; sys.path.append(sys.argv[1]); from tuner.measure.child import main; main(*sys.argv[2:])"
-)
+_START_CHILD = "import sys; sys.path.append(sys.argv[1]); from {module} import main; main(*sys.argv[2:])"
 
 
 class Runner:
-    """A crash or a hang costs one request: the next starts a new child."""
+    """Runs `module.main(*arguments)`. A crash or a hang costs one request: the next starts a new child."""
 
-    def __init__(self, harness: Path, threads: int) -> None:
-        self._arguments = [_PACKAGE_ROOT, str(harness), str(threads), str(available_memory())]
-        self._errors = harness.with_name("stderr")
+    def __init__(self, module: str, *arguments: object, errors: Path, stdlib_only: bool = False) -> None:
+        # Either way, nothing in the user's working folder is imported.
+        isolation = ["-I", "-S"] if stdlib_only else ["-P"]
+        start = _START_CHILD.format(module=module)
+        self._command = [sys.executable, *isolation, "-c", start, _PACKAGE_ROOT, *map(str, arguments)]
+        self._errors = errors
         self._child: subprocess.Popen[str] | None = None
 
     def ask(self, verb: str, limit: float, **arguments: object) -> Any:
-        child = self._child = self._child or self._start()
-        assert child.stdin and child.stdout
+        """`limit` is in seconds, and does not cover starting the child."""
+        child = self._child or self._start()
         with suppress(BrokenPipeError):  # reading tells why
             print(json.dumps([verb, arguments]), file=child.stdin, flush=True)
+        return self._answer(child, limit)
+
+    def stop(self) -> None:
+        if child := self._child:
+            self._child = None
+            child.kill()
+            with suppress(BrokenPipeError):
+                child.communicate()
+
+    def _start(self) -> subprocess.Popen[str]:
+        with self._errors.open("w") as errors:
+            pipe = subprocess.PIPE
+            child = self._child = subprocess.Popen(
+                self._command, stdin=pipe, stdout=pipe, stderr=errors, text=True, process_group=0
+            )
+        try:
+            self._answer(child, LONGEST_RUN)
+        except Failure as failure:  # which is no candidate's fault, and must not be logged as one
+            raise UnavailableError(f"a child process did not start: {failure.detail}") from None
+        return child
+
+    def _answer(self, child: subprocess.Popen[str], limit: float) -> Any:
+        assert child.stdout
         waiting = select.poll()
         waiting.register(child.stdout, select.POLLIN)
         if not waiting.poll(1000 * limit):
@@ -44,19 +69,3 @@ class Runner:
         raise Failure(
             "crash", (signal.strsignal(-status) if status < 0 else last_words) or f"exit status {status}"
         )
-
-    def stop(self) -> None:
-        if child := self._child:
-            self._child = None
-            child.kill()
-            with suppress(BrokenPipeError):
-                child.communicate()
-
-    def _start(self) -> subprocess.Popen[str]:
-        # Isolated, so that nothing in the user's working folder is imported.
-        command = [sys.executable, "-I", "-S", "-c", _START_CHILD, *self._arguments]
-        with self._errors.open("w") as errors:
-            pipe = subprocess.PIPE
-            return subprocess.Popen(
-                command, stdin=pipe, stdout=pipe, stderr=errors, text=True, process_group=0
-            )
