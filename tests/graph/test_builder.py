@@ -90,7 +90,7 @@ def test_private_tensors_cannot_take_a_users_name(b, x):
         ("pad", ["x"], {"pads": [[-2, -1], [0, 0]]}, "leave too little"),
         ("gather", ["x", "x"], {}, "must be int32 or int64"),
         ("layer_norm", ["x", "wide"], {}, "does not broadcast to shape [2, 3]"),
-        ("cast", ["x"], {"to": "float16"}, "attribute 'to'"),
+        ("cast", ["x"], {"to": "float64"}, "attribute 'to'"),
         ("relu", [Tensor("alien", (), DType.FLOAT32)], {}, "not of this graph"),
     ],
 )
@@ -117,7 +117,7 @@ def test_feeds_replace_stored_values_and_must_be_complete(b, x):
 def test_only_operations_that_round_are_disturbed(b, x):
     chosen = b.add("max", b.add("relu", b.add("transpose", x)), name="chosen")
     values = evaluate(
-        b.finish(chosen, b.add("sum", x, name="total")), FEEDS, disturb=lambda value: value + 100
+        b.finish(chosen, b.add("sum", x, name="total")), FEEDS, disturb=lambda value, dtype: value + 100
     )
     assert (values["chosen"], values["total"]) == (5, 111)
 

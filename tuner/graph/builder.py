@@ -15,7 +15,7 @@ from tuner.graph.graph import Graph, Operation
 from tuner.graph.operators.draft import Draft
 from tuner.graph.operators.registry import OPERATORS, Meaning, Operator, find_operator
 from tuner.graph.operators.rules import PRIVATE, checked_shape
-from tuner.graph.tensor import Array, DType, Scalar, Tensor
+from tuner.graph.tensor import Array, DType, Scalar, Tensor, computable
 
 REFUSED_IN_NAMES = re.compile(f"[\0\ud800-\udfff{PRIVATE}]")
 _NAMES_IN_A_MESSAGE = 8
@@ -51,6 +51,7 @@ def typed(value: ArrayLike, dtype: DType) -> Array:
         raise InputError("the values are not rectangular") from None
     if given.dtype == dtype.numpy:  # a file's bools may hold any byte, and kernels expect 0 or 1
         return np.asarray(given.view(np.uint8) != 0) if dtype is DType.BOOL else given
+    given = computable(given)
     if given.dtype.kind in "biuf":
         with np.errstate(all="ignore"):
             made = given.astype(dtype.numpy)
@@ -144,7 +145,8 @@ class GraphBuilder:
         definition = find_operator(operator)
         definition.check_operand_count(len(operands))
         inputs = self._as_tensors(definition, operands)
-        draft = Draft(name, outputs)
+        float_types = (tensor.dtype for tensor in inputs if tensor.dtype.is_float)
+        draft = Draft(name, outputs, next(float_types, DType.FLOAT32))
         try:
             meaning = definition.define(draft, *inputs, **definition.complete_attributes(attributes))
         except OverflowError as error:  # such as the length of a row, in the mean of int32

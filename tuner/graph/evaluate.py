@@ -20,7 +20,7 @@ from tuner.graph.operators.logic import converted
 from tuner.graph.primitives import PRIMITIVES
 from tuner.graph.reduction import Loop, Parameter, Reduce, Reducer, Result
 from tuner.graph.stage import Stage
-from tuner.graph.tensor import Array, DType
+from tuner.graph.tensor import Array, DType, as_stored
 
 _MONOIDS: dict[str, np.ufunc] = {
     "add": np.add,
@@ -94,7 +94,7 @@ class _Scope:
             case Position(_, dtype):
                 return self.typed(parts[0], dtype)
             case Apply("cast", _, dtype):
-                return self.typed(converted(parts[0], dtype), dtype)
+                return as_stored(self.typed(converted(parts[0], dtype), dtype), dtype)
             case Apply(op, _, dtype):
                 return self.typed(PRIMITIVES[op].meaning(*parts), dtype)
             case Result(_, number):

@@ -2,6 +2,8 @@
 
 Every load is in bounds wherever it stands. A guarded load (padding, concatenation) clamps its index and
 selects afterwards, so no expression depends on control flow and any may be moved out of a loop.
+
+No arithmetic has a half type: `apply` and `reduce` widen their operands to float32, and only `cast` narrows.
 """
 
 from __future__ import annotations
@@ -169,12 +171,13 @@ def load(tensor: Tensor, indices: Sequence[Index | int]) -> Expr:
 
 def apply(op: str, *operands: Operand) -> Expr:
     """A primitive over operands of one type, which Python numbers take on."""
-    dtype, args = _same_type(op, operands)
+    dtype, args = _same_type(op, _widened(operands))
     return Apply(op, args, DType.BOOL if PRIMITIVES[op].compares else dtype)
 
 
 def select(condition: Expr, then: Operand, otherwise: Operand) -> Expr:
-    dtype, choices = _same_type("select", (then, otherwise))
+    given = then, otherwise
+    dtype, choices = _same_type("select", given if _fit_one_half_type(given) else _widened(given))
     if isinstance(condition, Const):
         return choices[not condition.value]
     return choices[0] if choices[0] is choices[1] else Apply("select", (condition, *choices), dtype)
@@ -182,7 +185,18 @@ def select(condition: Expr, then: Operand, otherwise: Operand) -> Expr:
 
 def cast(value: Expr, dtype: DType) -> Expr:
     """A float becomes an integer by rounding toward zero and saturating, and NaN becomes 0."""
-    return value if value.dtype is dtype else Apply("cast", (value,), dtype)
+    if value.dtype is dtype:
+        return value
+    if value.dtype.is_half or dtype.is_half:
+        if DType.FLOAT32 not in (value.dtype, dtype):
+            return cast(cast(value, DType.FLOAT32), dtype)
+        if isinstance(value, Const):
+            return const(value.value, dtype)
+    return Apply("cast", (value,), dtype)
+
+
+def widen(value: Expr) -> Expr:
+    return cast(value, DType.FLOAT32) if value.dtype.is_half else value
 
 
 def within(index: Index, low: int, high: int) -> Expr:
@@ -197,6 +211,17 @@ def lookup(value: Expr, high: int) -> Index:
     if high <= 0:
         return as_index(0)
     return as_index(int(value.value)).clamp(0, high) if isinstance(value, Const) else Lookup(value, high)
+
+
+def _widened(operands: Sequence[Operand]) -> list[Operand]:
+    return [widen(operand) if isinstance(operand, Expr) else operand for operand in operands]
+
+
+def _fit_one_half_type(operands: Sequence[Operand]) -> bool:
+    return any(
+        all(each.dtype is half if isinstance(each, Expr) else half.round(each) == each for each in operands)
+        for half in [each.dtype for each in operands if isinstance(each, Expr) and each.dtype.is_half]
+    )
 
 
 def _same_type(op: str, operands: Sequence[Operand]) -> tuple[DType, tuple[Expr, ...]]:

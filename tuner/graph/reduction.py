@@ -9,7 +9,7 @@ from typing import Any, Literal, Self, cast
 
 import numpy as np
 
-from tuner.graph.expr import Const, Expr, apply, const
+from tuner.graph.expr import Const, Expr, apply, const, widen
 from tuner.graph.index import Axis, Index, as_index
 from tuner.graph.node import Node, Replacements, node, replace, substitute
 from tuner.graph.tensor import DType, Scalar
@@ -179,6 +179,7 @@ def reducer_of(op: Monoid, dtype: DType) -> Reducer:
 
 def reduce(op: Monoid, axes: Sequence[Axis], term: Expr) -> Expr:
     """`term` combined over all values of `axes`."""
+    term = widen(term)
     reducer = reducer_of(op, term.dtype)
     if any(axis.extent == 0 for axis in axes):
         return reducer.init[0]

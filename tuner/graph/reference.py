@@ -10,18 +10,22 @@ from tuner.graph.expr import Apply
 from tuner.graph.graph import Graph, Operation
 from tuner.graph.node import find
 from tuner.graph.reduction import Reduce
-from tuner.graph.tensor import Array, Tensor
+from tuner.graph.tensor import Array, DType, Tensor, as_stored
 
 _EXACT = frozenset(["select", "max", "min", "neg", "abs", "floor", "ceil", "round"])
+
+Disturbance = Callable[[Array, DType], Array]
 
 
 def evaluate(
     graph: Graph,
     feeds: Mapping[str, Array],
     precision: DTypeLike = np.float64,
-    disturb: Callable[[Array], Array] | None = None,
+    disturb: Disturbance | None = None,
 ) -> dict[str, Array]:
     """Every tensor's value by name, with floats in `precision`. Values may be read-only views of each other.
+
+    Results of a half type are rounded to it: that is part of what a graph means, fused or not.
 
     `disturb` stands for rounding error. It is applied to the float results of the operations that round, and
     so not to those that only move or choose values.
@@ -45,7 +49,8 @@ def evaluate(
             for tensor, result in zip(operation.outputs, results, strict=True):
                 record(tensor, result)
                 if disturb and tensor.dtype.is_float and _rounds(operation):
-                    record(tensor, disturb(values[tensor.name]))
+                    record(tensor, disturb(values[tensor.name], tensor.dtype))
+                record(tensor, as_stored(values[tensor.name], tensor.dtype))
         for tensor in graph.outputs:
             value_of(tensor)
     return values
@@ -62,4 +67,12 @@ def _given(tensor: Tensor, value: Array | None) -> Array:
 def _rounds(operation: Operation) -> bool:
     bodies = [stage.body for stage in operation.stages]
     steps = find(Apply, *bodies, *[reduce.reducer for reduce in find(Reduce, *bodies)])
-    return any(step.dtype.is_float and step.op not in _EXACT for step in steps)
+    given = {tensor.dtype for tensor in operation.inputs}
+
+    def is_exact(step: Apply) -> bool:
+        """A half survives widening, and narrowing again."""
+        if step.op == "cast":
+            return step.args[0].dtype.is_half or (step.dtype.is_half and given == {step.dtype})
+        return step.op in _EXACT
+
+    return any(step.dtype.is_float and not is_exact(step) for step in steps)

@@ -5,6 +5,7 @@ from enum import StrEnum
 from math import prod
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -15,13 +16,15 @@ Shape = tuple[int, ...]
 
 class DType(StrEnum):
     FLOAT32 = "float32"
+    FLOAT16 = "float16"
+    BFLOAT16 = "bfloat16"
     INT32 = "int32"
     INT64 = "int64"
     BOOL = "bool"
 
     @property
     def numpy(self) -> np.dtype[Any]:
-        return np.dtype(self.value)
+        return np.dtype(ml_dtypes.bfloat16 if self is DType.BFLOAT16 else self.value)
 
     @property
     def size(self) -> int:
@@ -29,13 +32,32 @@ class DType(StrEnum):
 
     @property
     def is_float(self) -> bool:
-        return self is DType.FLOAT32
+        return self is DType.FLOAT32 or self.is_half
+
+    @property
+    def is_half(self) -> bool:
+        """Values of a half type are stored, moved and selected. Arithmetic on them is in float32."""
+        return self in (DType.FLOAT16, DType.BFLOAT16)
 
     def round(self, value: Scalar) -> Scalar:
         """The value of this type that stands for `value`."""
         with np.errstate(over="ignore"):
             rounded: Scalar = self.numpy.type(value).item()
         return rounded
+
+
+def holds_halves(array: Array) -> bool:
+    return array.dtype in (DType.FLOAT16.numpy, DType.BFLOAT16.numpy)
+
+
+def computable(array: Array) -> Array:
+    """Halves as float32. NumPy would round each step to the half type, and takes bfloat16 for no float."""
+    return array.astype(np.float32) if holds_halves(array) else array
+
+
+def as_stored(array: Array, dtype: DType) -> Array:
+    """Rounded to `dtype` if that is a half type, by way of float32 as in a kernel. It keeps its own type."""
+    return array.astype(np.float32).astype(dtype.numpy).astype(array.dtype) if dtype.is_half else array
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import cached_property
 
 import numpy as np
@@ -10,9 +10,9 @@ from numpy.typing import DTypeLike
 
 from tuner.fusion.dataflow import Dataflow
 from tuner.graph.evaluate import evaluate_stage
-from tuner.graph.reference import evaluate
+from tuner.graph.reference import Disturbance, evaluate
 from tuner.graph.stage import Stage
-from tuner.graph.tensor import Array, Tensor
+from tuner.graph.tensor import Array, DType, Tensor
 from tuner.measure.feeds import Feeds, hostile_feeds, ordinary_feeds
 from tuner.measure.tolerance import Slack, mismatch
 
@@ -28,7 +28,7 @@ class _Reference:
         flow: Dataflow,
         feeds: Feeds,
         precision: DTypeLike,
-        disturb: Callable[[Array], Array] | None = None,
+        disturb: Disturbance | None = None,
     ) -> None:
         self._flow, self._precision = flow, precision
         self._values = evaluate(flow.graph, feeds, precision, disturb)
@@ -108,7 +108,7 @@ class Sample:
     def _disturbed(self, direction: int) -> _Reference:
         random = np.random.default_rng(2)
 
-        def disturb(value: Array) -> Array:
+        def disturb(value: Array, dtype: DType = DType.FLOAT32) -> Array:
             signs = random.integers(0, 2, np.shape(value), np.int8) * 2 - 1
             return np.asarray(value * (1 + direction * _ROUNDING * signs))
 

@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from tuner.errors import InputError
-from tuner.graph.expr import Expr
+from tuner.graph.expr import Expr, cast, widen
 from tuner.graph.index import Index
 from tuner.graph.operators.rules import PRIVATE, checked_shape
 from tuner.graph.stage import Stage
-from tuner.graph.tensor import Tensor
+from tuner.graph.tensor import DType, Tensor
 
 At = tuple[Index, ...]
 Formula = Callable[[At], Expr]
@@ -19,21 +19,30 @@ class Draft:
     name: str
     output_names: Sequence[str] | None
     """Without these, a single output is named as the operation is, and several are `name.0`, `name.1`..."""
+    float_type: DType
+    """That of the first float operand. Float outputs are rounded to it, and private tensors are not."""
     stages: list[Stage] = field(default_factory=list)
     outputs: list[Tensor] = field(default_factory=list)
 
     def private(self, role: str, shape: Sequence[int], formula: Formula) -> Tensor:
-        return self._stage(f"{self.name}{PRIVATE}{role}", shape, formula)
+        return self._stage(f"{self.name}{PRIVATE}{role}", shape, lambda at: widen(formula(at)))
 
-    def output(self, shape: Sequence[int], formula: Formula, number: int = 0, of: int = 1) -> Tensor:
+    def output(
+        self, shape: Sequence[int], formula: Formula, number: int = 0, of: int = 1, dtype: DType | None = None
+    ) -> Tensor:
         """Defines output `number` out `of` so many, in whatever order the stages need."""
+
+        def stored(at: At) -> Expr:
+            value = formula(at)
+            return cast(value, dtype or (self.float_type if value.dtype.is_float else value.dtype))
+
         if self.output_names is None:
             name = self.name if of == 1 else f"{self.name}.{number}"
         elif len(self.output_names) == of:
             name = self.output_names[number]
         else:
             raise InputError(f"has {of} output{'s' * (of > 1)}, not {len(self.output_names)}")
-        tensor = self._stage(name, shape, formula)
+        tensor = self._stage(name, shape, stored)
         self.outputs.insert(number, tensor)
         return tensor
 

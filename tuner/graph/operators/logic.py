@@ -6,8 +6,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Strict
 
-from tuner.graph import expr
-from tuner.graph.expr import Expr, apply, const, select
+from tuner.graph.expr import Expr, apply, const, load, select
 from tuner.graph.operators.draft import Draft
 from tuner.graph.operators.elementwise import binary_primitive, elementwise, unary_primitive
 from tuner.graph.operators.registry import Meaning, operator
@@ -80,6 +79,7 @@ def converted(x: Array, to: DType) -> Any:
     return np.where(too_high, limits.max, in_range.astype(to.numpy))
 
 
-@elementwise(ANY, converted)
-def cast(x: Expr, *, to: Annotated[DType, Strict(False)]) -> Expr:
-    return expr.cast(x, to)
+@operator(Kind.elemwise)
+def cast(draft: Draft, x: Tensor, *, to: Annotated[DType, Strict(False)]) -> Meaning:
+    draft.output(x.shape, lambda at: load(x, at), dtype=to)
+    return lambda value: converted(value, to)

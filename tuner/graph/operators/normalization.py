@@ -10,7 +10,7 @@ from tuner.graph.operators.reductions import Rows, row_maxima, row_means, row_su
 from tuner.graph.operators.registry import Meaning, operator
 from tuner.graph.operators.rules import FLOATS, Dimensions, broadcast_load, check_broadcasts, check_types
 from tuner.graph.stage import Kind
-from tuner.graph.tensor import Array, Tensor
+from tuner.graph.tensor import Array, DType, Tensor
 
 
 @operator(Kind.outEWiseFusable)
@@ -59,12 +59,12 @@ def layer_norm(
     epsilon: float = 1e-5,
     statistics: bool = False,
 ) -> Meaning:
-    """With `statistics`, the mean and the reciprocal deviation are outputs as well."""
+    """With `statistics`, the mean and the reciprocal deviation are outputs as well, in float32."""
     rows = _rows(x, axis, scale, bias)
 
     def statistic(role: str, number: int, formula: Formula) -> Tensor:
         if statistics:
-            return draft.output(rows.one_each, formula, number, of=3)
+            return draft.output(rows.one_each, formula, number, of=3, dtype=DType.FLOAT32)
         return draft.private(role, rows.one_each, formula)
 
     def centred(at: At) -> Expr:

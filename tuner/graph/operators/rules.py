@@ -16,7 +16,7 @@ MAX_RANK = 16
 MAX_ELEMENTS = 2**48
 """More than any memory holds, and few enough that no offset overflows 64 bits."""
 
-FLOATS = (DType.FLOAT32,)
+FLOATS = (DType.FLOAT32, DType.FLOAT16, DType.BFLOAT16)
 INTEGERS = (DType.INT32, DType.INT64)
 NUMBERS = (*FLOATS, *INTEGERS)
 BITS = (*INTEGERS, DType.BOOL)
