@@ -1,0 +1,98 @@
+/* CUDA's keywords and built-ins in plain C++, so that a kernel's source compiles for the CPU unchanged.
+ * It includes next to nothing, because it is parsed for every module. */
+#ifndef EXECUTOR_H
+#define EXECUTOR_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define __global__
+#define __device__
+#define __forceinline__ inline
+#define __launch_bounds__(...)
+/* Blocks run one at a time, so one copy serves. The section lets the scheduler poison it. */
+#define __shared__ static __attribute__((section("static_shared")))
+
+struct dim3 {
+    unsigned x;
+};
+extern dim3 threadIdx, blockIdx, blockDim, gridDim;
+
+void __syncthreads();
+void __syncwarp(unsigned mask = ~0u);
+char *ft_shared_memory();
+
+namespace executor {
+
+uint64_t shuffle(unsigned mask, uint64_t bits, int distance);
+
+struct Kernel {
+    const char *name;
+    void (*call)(char *const *arguments);
+    size_t parameters;
+    unsigned launch_bound;
+};
+
+struct Memory {
+    const char *name;
+    char *bytes;
+    size_t size;
+};
+
+/* What a module holds. Each list ends with an entry that has no name. */
+extern const Kernel kernels[];
+extern const Memory globals[];
+
+template <class... Pointee> constexpr size_t count_parameters(void (*)(Pointee *...)) {
+    return sizeof...(Pointee);
+}
+
+template <size_t... position, class... Pointee> void spread(void (*kernel)(Pointee *...), char *const *arguments) {
+    if constexpr (sizeof...(position) == sizeof...(Pointee)) kernel((Pointee *)arguments[position]...);
+    else spread<__integer_pack(sizeof...(Pointee))...>(kernel, arguments);
+}
+
+template <auto kernel> constexpr Kernel describe(const char *name, unsigned launch_bound) {
+    return {name, [](char *const *arguments) { spread(kernel, arguments); }, count_parameters(kernel), launch_bound};
+}
+
+}  // namespace executor
+
+template <class T> T __shfl_xor_sync(unsigned mask, T value, int distance) {
+    uint64_t bits = 0;
+    __builtin_memcpy(&bits, &value, sizeof value);
+    bits = executor::shuffle(mask, bits, distance);
+    __builtin_memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+/* A thread is never interrupted, so every access is atomic and every fence already holds. */
+inline void __threadfence() {}
+
+template <class T> T atomicExch(T *p, decltype(+*p) value) {
+    const T old = *p;
+    *p = value;
+    return old;
+}
+template <class T> T atomicAdd(T *p, decltype(+*p) value) { return atomicExch(p, *p + value); }
+template <class T> T atomicMax(T *p, decltype(+*p) value) { return atomicExch(p, value > *p ? value : *p); }
+template <class T> T atomicMin(T *p, decltype(+*p) value) { return atomicExch(p, value < *p ? value : *p); }
+template <class T> T atomicCAS(T *p, decltype(+*p) expected, decltype(+*p) value) {
+    return atomicExch(p, *p == expected ? value : *p);
+}
+
+inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
+inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
+
+extern "C" {
+float fabsf(float) noexcept, floorf(float) noexcept, ceilf(float) noexcept, rintf(float) noexcept;
+float sqrtf(float) noexcept, expf(float) noexcept, logf(float) noexcept, erff(float) noexcept;
+float expm1f(float) noexcept, log1pf(float) noexcept;
+float sinf(float) noexcept, cosf(float) noexcept, tanf(float) noexcept;
+float asinf(float) noexcept, acosf(float) noexcept, atanf(float) noexcept;
+float sinhf(float) noexcept, coshf(float) noexcept, tanhf(float) noexcept;
+float asinhf(float) noexcept, acoshf(float) noexcept, atanhf(float) noexcept;
+float powf(float, float) noexcept, fmodf(float, float) noexcept, fmaf(float, float, float) noexcept;
+}
+
+#endif

@@ -1,0 +1,157 @@
+"""Runs CUDA source on the CPU to judge it, never to time it.
+
+A module is built with sanitizers into a program, which each launch runs once. See launcher.cpp and scheduler.cpp.
+"""
+
+import hashlib
+import io
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import weakref
+from collections.abc import Iterable, Sequence
+from functools import cache, cached_property
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+
+HERE = Path(__file__).parent
+_RUNTIME_SOURCES = [HERE / "launcher.cpp", HERE / "scheduler.cpp"]
+_COMPILER = [
+    "g++",
+    "-std=c++17",
+    "-pipe",
+    "-fno-exceptions",
+    "-fno-omit-frame-pointer",
+    "-fcf-protection=none",
+]
+_KERNEL_FLAGS = [
+    "-O0",  # compiles fastest, keeps every access, and neither merges nor copies a barrier
+    "-g1",
+    "-ffp-contract=off",
+    "-fno-builtin",
+    "-fsanitize=address,alignment,bounds,shift,signed-integer-overflow,integer-divide-by-zero,float-cast-overflow",
+    "-fsanitize-sections=static_shared",
+    "-fno-sanitize-recover=all",
+    "--param=asan-stack=0",
+]
+_SANITIZER_OPTIONS = {
+    "ASAN_OPTIONS": "detect_leaks=0:redzone=2048:malloc_context_size=0:print_legend=0",
+    "UBSAN_OPTIONS": "print_stacktrace=1",
+}
+_HANG_SECONDS = 600
+
+_KERNEL = re.compile(r'extern\s+"C"\s+__global__\s+void\s+(?:__launch_bounds__\((\d+)[^)]*\)\s+)?(\w+)\s*\(')
+_GLOBAL = re.compile(r"__device__\s+(?:alignas\(\d+\)\s+)?(?:\w+\s+)+(\w+)\s*\[")
+
+
+class ExecutorError(Exception):
+    """The source does not compile, or a launch did something that a GPU would refuse or leave undefined."""
+
+
+class Module:
+    def __init__(self, program: Path, global_names: Sequence[str]):
+        self._program, self._global_names = program, global_names
+
+    def launch(
+        self, function: str, grid: int, block: int, shared_bytes: int, arguments: list[tuple[np.ndarray, int]]
+    ) -> None:
+        """An argument is a flat uint8 allocation and an offset into it. A launch that fails changes nothing."""
+        allocations = _distinct([allocation for allocation, _ in arguments])
+        positions = {extent: position for position, extent in enumerate(allocations)}
+        words = [function, grid, block, shared_bytes, len(allocations), *map(len, allocations.values())]
+        for allocation, offset in arguments:
+            words += [positions[_extent(allocation)], offset]
+
+        memory = [*self._globals.values(), *allocations.values()]
+        results = io.BytesIO(_run([self._program, *words], function, b"".join(memory)))
+        for array in memory:
+            result = np.frombuffer(results.read(len(array)), np.uint8)
+            if not np.array_equal(array, result):  # an input may be read-only
+                array[:] = result
+
+    def global_bytes(self, name: str) -> bytes:
+        if name not in self._globals:
+            raise ExecutorError(f"the module has no __device__ array named {name}")
+        return self._globals[name].tobytes()
+
+    @cached_property
+    def _globals(self) -> dict[str, np.ndarray]:
+        dump = io.BytesIO(_run([self._program], "reading globals") if self._global_names else b"")
+        return {
+            name: np.frombuffer(dump.read(int.from_bytes(dump.read(8), sys.byteorder)), np.uint8).copy()
+            for name in self._global_names
+        }
+
+
+def compile_module(source: str, include_dirs: Iterable[str | Path]) -> Module:
+    folder = Path(tempfile.mkdtemp(prefix="fusetune-module-"))
+    global_names = _GLOBAL.findall(source)
+    module = Module(folder / "module", global_names)
+    weakref.finalize(module, shutil.rmtree, folder, ignore_errors=True)
+
+    (folder / "model.cu").write_text(source + _contents(_KERNEL.findall(source), global_names))
+    includes = ["-include", HERE / "executor.h", *(f"-I{directory}" for directory in include_dirs)]
+    files = [_runtime(), "-x", "c++", folder / "model.cu", "-o", folder / "module"]
+    _run([*_COMPILER, *_KERNEL_FLAGS, *includes, *files], "compiling")
+    return module
+
+
+def _contents(kernels: list[tuple[str, str]], global_names: list[str]) -> str:
+    """Defines the lists that executor.h declares."""
+    entries = "".join(f'describe<::{name}>("{name}", {bound or "~0u"}), ' for bound, name in kernels)
+    arrays = "".join(f'{{"{name}", (char *)::{name}, sizeof ::{name}}}, ' for name in global_names)
+    return f"""
+        const executor::Kernel executor::kernels[] = {{{entries}{{}}}};
+        const executor::Memory executor::globals[] = {{{arrays}{{}}}};
+    """
+
+
+@cache
+def _runtime() -> Path:
+    """The launcher and scheduler as one object file, which all test processes share."""
+    texts = [path.read_bytes() for path in [*_RUNTIME_SOURCES, *sorted(HERE.glob("*.h")), Path(__file__)]]
+    target = HERE / "__pycache__" / f"runtime-{hashlib.sha256(b''.join(texts)).hexdigest()[:16]}.o"
+    target.parent.mkdir(exist_ok=True)
+    with FileLock(target.with_suffix(".lock")):
+        if not target.exists():
+            unfinished = target.with_suffix(".part")
+            _run([*_COMPILER, "-O2", "-r", *_RUNTIME_SOURCES, "-o", unfinished], "compiling the scheduler")
+            unfinished.replace(target)
+    return target
+
+
+def _extent(allocation: np.ndarray) -> tuple[int, int]:
+    return allocation.ctypes.data, allocation.nbytes
+
+
+def _distinct(allocations: list[np.ndarray]) -> dict[tuple[int, int], np.ndarray]:
+    """Arguments that point into one allocation must do so in the kernel too."""
+    if not all(each.dtype == np.uint8 and each.ndim == 1 and each.flags.c_contiguous for each in allocations):
+        raise ExecutorError("an allocation must be a flat, contiguous uint8 array")
+    distinct = {_extent(allocation): allocation for allocation in allocations}
+    if any(np.may_share_memory(*pair) for pair in combinations(distinct.values(), 2)):
+        raise ExecutorError("allocations overlap: pass the whole one, with an offset")
+    return distinct
+
+
+def _run(command: list, what: str, stdin: bytes = b"") -> bytes:
+    try:
+        done = subprocess.run(
+            list(map(str, command)),
+            input=stdin,
+            capture_output=True,
+            env=os.environ | _SANITIZER_OPTIONS,
+            timeout=_HANG_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        raise ExecutorError(f"{what}: still running after {_HANG_SECONDS} s") from None
+    if done.returncode:
+        message = done.stderr.decode(errors="replace").partition("Shadow bytes around")[0].strip()
+        raise ExecutorError(f"{what}: {message or f'ended with status {done.returncode}'}")
+    return done.stdout

@@ -1,0 +1,210 @@
+/* A module's main program. It runs one launch in several orders, and requires that they agree.
+ *
+ *   module                                                            writes the globals' first contents
+ *   module KERNEL GRID BLOCK SHARED_BYTES COUNT SIZE... [INDEX OFFSET]...
+ *
+ * A launch has COUNT allocations, and each argument points into one. The globals and then the allocations
+ * are read from stdin, and written to stdout afterwards.
+ */
+#include <sanitizer/asan_interface.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+#ifdef __x86_64__
+#include <xmmintrin.h>
+#endif
+
+#include "scheduler.h"
+
+/* The linker's names for the ends of the section, if the module has one. */
+extern __attribute__((weak)) volatile char __start_static_shared[], __stop_static_shared[];
+
+namespace executor {
+namespace {
+
+constexpr long MAX_BLOCKS = INT32_MAX, MAX_SHARED_BYTES = 48 << 10;
+constexpr size_t ALLOCATION_ALIGNMENT = 256; /* as cudaMalloc's */
+
+struct Order {
+    const char *name;
+    enum { forward, reverse, shuffled } kind;
+    char poison; /* NaN in the first order. It varies so that an integer read too early shows as well. */
+};
+constexpr Order ORDERS[] = {
+    {"forward", Order::forward, '\xff'},
+    {"reverse", Order::reverse, '\x7f'},
+    {"shuffled", Order::shuffled, '\xc3'},
+};
+
+/* Memory that a kernel may change, and its contents before and after the first order. */
+struct Region {
+    Memory memory;
+    char *before, *after;
+};
+
+const Order *current_order;
+Memory dynamic_shared;
+
+template <class T> T *array_of(size_t count) { return (T *)calloc(count + 1, sizeof(T)); }
+
+Memory allocate(const char *name, size_t size) {
+    void *bytes;
+    if (posix_memalign(&bytes, ALLOCATION_ALIGNMENT, size)) fail("no memory for %zu bytes", size);
+    if (!size) __asan_poison_memory_region(bytes, 1); /* the sanitizer rounds 0 up */
+    return {name, (char *)bytes, size};
+}
+
+Region receive(const Memory &memory) {
+    Region region{memory, array_of<char>(memory.size), array_of<char>(memory.size)};
+    if (fread(region.before, 1, memory.size, stdin) != memory.size) fail("the input ends within %s", memory.name);
+    return region;
+}
+
+void arrange(unsigned *indices, unsigned count, const Order &order) {
+    static uint64_t seed;
+    for (unsigned i = 0; i < count; i++) {
+        indices[i] = order.kind == Order::reverse ? count - 1 - i : i;
+        if (order.kind != Order::shuffled) continue;
+        seed = seed * 6364136223846793005 + 1442695040888963407;
+        const unsigned other = (seed >> 32) * (i + 1) >> 32;
+        indices[i] = indices[other];
+        indices[other] = i;
+    }
+}
+
+/* Byte by byte, because memset would report the red zones between the arrays. */
+void poison_shared_memory(char poison) {
+    for (volatile char *byte = __start_static_shared; byte != __stop_static_shared; byte++) *byte = poison;
+    memset(dynamic_shared.bytes, poison, dynamic_shared.size);
+}
+
+/* The section holds every kernel's arrays, so only what this block wrote is known to count against it. */
+void check_shared_total(char poison) {
+    if (dynamic_shared.size + (__stop_static_shared - __start_static_shared) <= MAX_SHARED_BYTES) return;
+    size_t written = 0;
+    for (volatile char *byte = __start_static_shared; byte != __stop_static_shared; byte++) written += *byte != poison;
+    if (dynamic_shared.size + written > MAX_SHARED_BYTES)
+        fail("%zu bytes of dynamic and at least %zu of static shared memory exceed the limit of %ld",
+             dynamic_shared.size, written, MAX_SHARED_BYTES);
+}
+
+void run_grid(const Kernel &kernel, char *const *arguments, const Order &order) {
+    unsigned *blocks = array_of<unsigned>(gridDim.x), threads[MAX_THREADS];
+    arrange(blocks, gridDim.x, order);
+    current_order = &order;
+    for (unsigned turn = 0; turn < gridDim.x; turn++) {
+        blockIdx.x = blocks[turn];
+        arrange(threads, blockDim.x, order);
+        poison_shared_memory(order.poison);
+        run_block(kernel, arguments, threads);
+        check_shared_total(order.poison);
+    }
+    current_order = nullptr;
+    free(blocks);
+}
+
+void run_in_every_order(const Kernel &kernel, char *const *arguments, const Region *regions) {
+    for (const Order &order : ORDERS) {
+        for (const Region *region = regions; region->before; region++) {
+            const auto &[name, bytes, size] = region->memory;
+            if (memcmp(bytes, region->before, size)) memcpy(bytes, region->before, size); /* it may be const */
+        }
+        run_grid(kernel, arguments, order);
+        for (const Region *region = regions; region->before; region++) {
+            const auto &[name, bytes, size] = region->memory;
+            if (&order == ORDERS) memcpy(region->after, bytes, size);
+            if (!memcmp(bytes, region->after, size)) continue;
+            size_t at = 0;
+            while (bytes[at] == region->after[at]) at++;
+            fail("thread orders disagree at byte %zu of %s, %s against %s: a race, or a read of unwritten "
+                 "shared memory", at, name, order.name, ORDERS[0].name);
+        }
+    }
+}
+
+const Kernel &find_kernel(const char *name) {
+    for (const Kernel *kernel = kernels; kernel->name; kernel++)
+        if (!strcmp(kernel->name, name)) return *kernel;
+    fail("the module has no extern \"C\" kernel of that name");
+}
+
+long within_limit(const char *text, long low, long high, const char *what) {
+    const long value = atol(text);
+    if (value < low || value > high) fail("%ld %s: the limit is from %ld to %ld", value, what, low, high);
+    return value;
+}
+
+/* As -ftz=true does, for operands and results. */
+void flush_subnormals() {
+#ifdef __x86_64__
+    _mm_setcsr(_mm_getcsr() | 0x8040);
+#else
+    __builtin_aarch64_set_fpcr(__builtin_aarch64_get_fpcr() | 1 << 24);
+#endif
+}
+
+void launch(char **word, char **end) {
+    const Kernel &kernel = find_kernel(*word++);
+    gridDim.x = within_limit(*word++, 1, MAX_BLOCKS, "blocks");
+    const unsigned most_threads = kernel.launch_bound < MAX_THREADS ? kernel.launch_bound : MAX_THREADS;
+    blockDim.x = within_limit(*word++, 1, most_threads, "threads in a block");
+    dynamic_shared = allocate("shared memory", within_limit(*word++, 0, MAX_SHARED_BYTES, "bytes of shared memory"));
+
+    const size_t allocation_count = atol(*word++);
+    size_t global_count = 0;
+    while (globals[global_count].name) global_count++;
+    Region *regions = array_of<Region>(global_count + allocation_count), *allocations = regions + global_count;
+    for (size_t i = 0; i < global_count; i++) regions[i] = receive(globals[i]);
+    for (size_t i = 0; i < allocation_count; i++) allocations[i] = receive(allocate("an allocation", atol(*word++)));
+
+    const size_t argument_count = (end - word) / 2;
+    if (argument_count != kernel.parameters) fail("takes %zu arguments, not %zu", kernel.parameters, argument_count);
+    char **arguments = array_of<char *>(argument_count);
+    for (size_t i = argument_count; i--;) {
+        Memory &memory = allocations[atol(word[2 * i])].memory;
+        arguments[i] = memory.bytes + atol(word[2 * i + 1]);
+        asprintf((char **)&memory.name, "the allocation of argument %zu", i);
+    }
+
+    flush_subnormals();
+    run_in_every_order(kernel, arguments, regions);
+    for (const Region *region = regions; region->before; region++) fwrite(region->after, 1, region->memory.size, stdout);
+}
+
+void say_where() {
+    if (current_order)
+        fprintf(stderr, "in block %u, thread %u, in %s order\n", blockIdx.x, threadIdx.x, current_order->name);
+}
+
+}  // namespace
+
+void fail(const char *format, ...) {
+    va_list values;
+    va_start(values, format);
+    vfprintf(stderr, format, values);
+    va_end(values);
+    fputc('\n', stderr);
+    say_where();
+    _exit(1);
+}
+
+}  // namespace executor
+
+char *ft_shared_memory() { return executor::dynamic_shared.bytes; }
+
+/* The sanitizers call these before they report. */
+extern "C" void __asan_on_error() { executor::say_where(); }
+extern "C" void __ubsan_on_report() { executor::say_where(); }
+
+int main(int count, char **words) {
+    if (count > 1) {
+        executor::launch(words + 1, words + count);
+        return 0;
+    }
+    for (const executor::Memory *global = executor::globals; global->name; global++) {
+        fwrite(&global->size, sizeof global->size, 1, stdout);
+        fwrite(global->bytes, 1, global->size, stdout);
+    }
+}

@@ -1,0 +1,239 @@
+/* Runs one block's threads as fibers. Each runs until it must wait, which takes it as far ahead of the others
+ * as a GPU ever could: that is what makes a missing barrier show. */
+#include "scheduler.h"
+
+#include <sys/mman.h>
+#include <ucontext.h>
+
+dim3 threadIdx, blockIdx, blockDim, gridDim;
+
+namespace executor {
+namespace {
+
+constexpr unsigned WARP = 32;
+constexpr size_t STACK_BYTES = 1 << 20, GUARD_BYTES = 1 << 16;
+
+/* For __builtin_setjmp, which unlike swapcontext makes no system call. */
+struct Context {
+    void *words[5];
+};
+
+/* A stack. It serves one thread after another until one of them waits, so most kernels need only one. */
+struct Fiber {
+    Context context;
+    void *base_frame;
+    Fiber *next_idle;
+};
+
+enum class State { runnable, at_block_barrier, at_warp_barrier, at_shuffle, exited };
+
+struct Thread {
+    State state;
+    unsigned rank;
+    Fiber *fiber; /* none until it starts */
+    uintptr_t site;
+    unsigned mask, source_lane;
+    uint64_t offered, received;
+};
+
+struct Warp {
+    unsigned alive, waiting;
+};
+
+Context dispatcher;
+Fiber *idle_fibers;
+
+struct {
+    const Kernel *kernel;
+    char *const *arguments;
+    const unsigned *order;
+    Thread threads[MAX_THREADS];
+    Warp warps[MAX_THREADS / WARP];
+    uint64_t runnable_ranks[MAX_THREADS / 64];
+    unsigned at_barrier, exited;
+} block;
+
+/* The set bits of a mask, from the lowest. */
+#define FOR_EACH_LANE(lane, mask) \
+    for (unsigned rest = (mask), lane; rest && (lane = __builtin_ctz(rest), true); rest &= rest - 1)
+
+Thread &running() { return block.threads[threadIdx.x]; }
+
+void wake(Thread &thread) {
+    thread.state = State::runnable;
+    block.runnable_ranks[thread.rank / 64] |= uint64_t{1} << thread.rank % 64;
+}
+
+/* Makes the first runnable thread the running one, if there is any. */
+bool pick_thread() {
+    for (unsigned word = 0; word * 64 < blockDim.x; word++) {
+        if (uint64_t &ranks = block.runnable_ranks[word]) {
+            threadIdx.x = block.order[word * 64 + __builtin_ctzll(ranks)];
+            ranks &= ranks - 1;
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Waiting */
+
+/* Identifies a place in the kernel by the whole chain of calls that led there, as if all were inlined. */
+uintptr_t call_site() {
+    uintptr_t hash = 0;
+    void *const base = running().fiber->base_frame;
+    for (void **frame = (void **)__builtin_frame_address(0); frame != base; frame = (void **)frame[0])
+        hash = hash * 1000003 + (uintptr_t)frame[1];
+    return hash;
+}
+
+void require_same_site(unsigned one, unsigned other) {
+    if (block.threads[one].site != block.threads[other].site)
+        fail("divergent barrier: threads %u and %u wait at different places", one, other);
+}
+
+/* Releases the threads in a waiting thread's mask if all have come. As in CUDA, exited ones do not count. */
+void try_release(unsigned waiter) {
+    Warp &warp = block.warps[waiter / WARP];
+    const unsigned first = waiter / WARP * WARP, mask = block.threads[waiter].mask, members = mask & warp.alive;
+    if (members & ~warp.waiting) return;
+    FOR_EACH_LANE(lane, members) if (block.threads[first + lane].mask != mask) return;
+
+    FOR_EACH_LANE(lane, members) {
+        Thread &member = block.threads[first + lane];
+        require_same_site(waiter, first + lane);
+        if (member.state == State::at_shuffle) {
+            const unsigned source = first + member.source_lane;
+            if (!(members >> member.source_lane & 1))
+                fail("thread %u shuffles from thread %u, which has exited", first + lane, source);
+            member.received = block.threads[source].offered;
+        }
+        wake(member);
+    }
+    warp.waiting &= ~members;
+}
+
+void exit_thread() {
+    Warp &warp = block.warps[threadIdx.x / WARP];
+    running().state = State::exited;
+    block.exited++;
+    warp.alive &= ~(1u << threadIdx.x % WARP);
+    FOR_EACH_LANE(lane, warp.waiting) {
+        if (warp.waiting >> lane & 1) try_release(threadIdx.x / WARP * WARP + lane);
+    }
+}
+
+[[noreturn]] void fail_as_stuck() {
+    unsigned waiter = 0;
+    while (block.threads[waiter].state == State::exited) waiter++;
+    if (block.at_barrier + block.exited == blockDim.x)
+        fail("divergent barrier: thread %u waits at __syncthreads, but %u threads have exited", waiter, block.exited);
+    fail("deadlock: %u threads wait at __syncthreads and %u for their warp", block.at_barrier,
+         blockDim.x - block.at_barrier - block.exited);
+}
+
+/* Fibers */
+
+[[noreturn]] __attribute__((noinline)) void jump(Context &to) { __builtin_longjmp(to.words, 1); }
+
+__attribute__((noinline)) void switch_context(Context &from, Context &to) {
+    if (!__builtin_setjmp(from.words)) jump(to);
+}
+
+/* Fibers never end. One whose next thread already has a fiber, or that has no next thread, goes idle. */
+void serve_threads() {
+    Fiber self{{}, __builtin_frame_address(0), nullptr};
+    for (Context *next = &dispatcher;;) {
+        self.next_idle = idle_fibers;
+        idle_fibers = &self;
+        switch_context(self.context, *next);
+        bool more;
+        do {
+            running().fiber = &self;
+            block.kernel->call(block.arguments);
+            exit_thread();
+            more = pick_thread();
+        } while (more && !running().fiber);
+        next = more ? &running().fiber->context : &dispatcher;
+    }
+}
+
+/* Returns once the new fiber has gone idle. */
+__attribute__((noinline)) void add_fiber() {
+    static unsigned count;
+    void *stack = mmap(nullptr, STACK_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (stack == MAP_FAILED || mprotect(stack, GUARD_BYTES, PROT_NONE)) fail("no memory for a stack");
+    ucontext_t start;
+    getcontext(&start);
+    start.uc_stack.ss_sp = stack;
+    start.uc_stack.ss_size = STACK_BYTES - count++ % 64 * 576; /* or all stacks would share a few cache sets */
+    makecontext(&start, serve_threads, 0);
+    if (!__builtin_setjmp(dispatcher.words)) setcontext(&start);
+}
+
+void suspend() { switch_context(running().fiber->context, dispatcher); }
+
+void wait_for_warp(State state, unsigned mask) {
+    const unsigned own_lane = 1u << threadIdx.x % WARP;
+    if (!(mask & own_lane)) fail("thread %u is outside its own mask %#x", threadIdx.x, mask);
+    running().state = state;
+    running().mask = mask;
+    running().site = call_site();
+    block.warps[threadIdx.x / WARP].waiting |= own_lane;
+    try_release(threadIdx.x);
+    suspend();
+}
+
+void wait_for_block() {
+    running().state = State::at_block_barrier;
+    running().site = call_site();
+    if (++block.at_barrier == blockDim.x) {
+        for (unsigned thread = 0; thread < blockDim.x; thread++) {
+            require_same_site(threadIdx.x, thread);
+            wake(block.threads[thread]);
+        }
+        block.at_barrier = 0;
+    }
+    suspend();
+}
+
+}  // namespace
+
+uint64_t shuffle(unsigned mask, uint64_t bits, int distance) {
+    const unsigned source = threadIdx.x % WARP ^ distance;
+    if (source >= WARP || !(mask >> source & 1))
+        fail("thread %u shuffles from lane %u, outside the mask %#x", threadIdx.x, source, mask);
+    running().source_lane = source;
+    running().offered = bits;
+    wait_for_warp(State::at_shuffle, mask);
+    return running().received;
+}
+
+void run_block(const Kernel &kernel, char *const *arguments, const unsigned *order) {
+    block.kernel = &kernel;
+    block.arguments = arguments;
+    block.order = order;
+    block.exited = 0;
+    for (unsigned rank = 0; rank < blockDim.x; rank++) {
+        Thread &thread = block.threads[order[rank]];
+        thread.rank = rank;
+        thread.fiber = nullptr;
+        block.warps[order[rank] / WARP].alive |= 1u << order[rank] % WARP;
+        wake(thread);
+    }
+    while (pick_thread()) {
+        Fiber *fiber = running().fiber;
+        if (!fiber) {
+            if (!idle_fibers) add_fiber();
+            fiber = idle_fibers;
+            idle_fibers = fiber->next_idle;
+        }
+        switch_context(dispatcher, fiber->context);
+    }
+    if (block.exited < blockDim.x) fail_as_stuck();
+}
+
+}  // namespace executor
+
+void __syncthreads() { executor::wait_for_block(); }
+void __syncwarp(unsigned mask) { executor::wait_for_warp(executor::State::at_warp_barrier, mask); }
