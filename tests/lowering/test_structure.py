@@ -12,7 +12,7 @@ from tuner.lowering.lower import lower
 from tuner.lowering.outline import outline
 from tuner.lowering.schedule import Schedule
 from tuner.lowering.space import space_of
-from tuner.lowering.statements import For, Let, Team
+from tuner.lowering.statements import For, Let, Parallel
 from tuner.target.device import Device
 
 AVX2 = Device(
@@ -37,7 +37,7 @@ def fused_call(define, *shapes):
 
 def innermost_loops(statements):
     for statement in statements:
-        if isinstance(statement, For | Team):
+        if isinstance(statement, For | Parallel):
             inner = list(innermost_loops(statement.body))
             yield from inner or [[let.op for let in statement.body if isinstance(let, Let)]]
 

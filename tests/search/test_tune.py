@@ -9,7 +9,7 @@ from tuner.fusion.serial import load_kernel
 from tuner.graph.builder import GraphBuilder
 from tuner.lowering.lower import lower
 from tuner.lowering.schedule import Schedule
-from tuner.lowering.statements import For, Let, Scratch, Team
+from tuner.lowering.statements import For, Let, Parallel, Scratch
 from tuner.measure.host import describe_host
 from tuner.measure.lab import Lab
 from tuner.settings import Settings
@@ -111,7 +111,7 @@ def test_inlining_a_costly_producer_is_measured_and_loses(simulated):
     def walk(statements):
         for statement in statements:
             yield statement
-            yield from walk(statement.body) if isinstance(statement, For | Team) else ()
+            yield from walk(statement.body) if isinstance(statement, For | Parallel) else ()
 
     def kernel_ms(routine):
         loops = [

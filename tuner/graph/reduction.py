@@ -15,7 +15,7 @@ from tuner.graph.node import Node, Replacements, node, replace, substitute
 from tuner.graph.tensor import DType, Scalar
 
 Monoid = Literal["add", "mul", "max", "min", "and", "or"]
-Sharing = Literal["serial", "static", "dynamic"]
+Sharing = Literal["serial", "static", "dynamic", "grid"]
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,9 @@ class Steps:
     lanes: int = 1
     unroll: int = 1
     sharing: Sharing = "serial"
-    """How iterations are dealt to threads."""
+    """How iterations are dealt to threads, or to a GPU's teams."""
+    team: int = 1
+    """How many threads of one task take the steps in turn."""
 
     @property
     def width(self) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from math import ceil, prod
 
 from tuner.graph.index import Axis, unflatten
-from tuner.graph.reduction import Loop, Steps
+from tuner.graph.reduction import Loop, Sharing, Steps
 from tuner.lowering.nests import Each, Store
 from tuner.lowering.outline import Outline
 from tuner.lowering.schedule import Schedule
@@ -36,16 +36,21 @@ def _nest(stores: Sequence[Store], loops: Sequence[Loop]) -> list[Store | Each]:
 
 
 def _in_tasks(effect: Store | Each, name: str, schedule: Schedule) -> Store | Each:
-    """One loop over tasks, each of which confines the nest's own loops to a block."""
     nest = effect if isinstance(effect, Each) else Each((), (effect,))
-    sizes = [min(schedule.blocks.get(axis.name, axis.extent), axis.extent) for axis in nest.binds()]
-    counts = [ceil(axis.extent / size) for axis, size in zip(nest.binds(), sizes, strict=True)]
-    sharing = schedule.sharing if schedule.parts == 1 else "serial"
-    if sharing == "serial" and prod(counts) == 1:
+    sizes = [schedule.blocks.get(axis.name, axis.extent) for axis in nest.binds()]
+    # On a CPU, the calling thread merges the parts of a split reduction.
+    sharing = schedule.sharing if schedule.parts == 1 or schedule.sharing == "grid" else "serial"
+    if sharing == "serial" and not schedule.blocks:
         return effect
+    return nest.with_loops(as_tasks(nest.loops, sizes, name, sharing))
+
+
+def as_tasks(loops: Sequence[Loop], sizes: Sequence[int], name: str, sharing: Sharing) -> list[Loop]:
+    """One loop over tasks, then `loops`, each confined to the task's block."""
+    counts = [ceil(loop.span / size) for loop, size in zip(loops, sizes, strict=True)]
     task = Axis(name, prod(counts))
-    loops = [
+    confined = [
         Loop(loop.axis, block * size, block * size + size, loop.steps) if count > 1 else loop
-        for loop, size, count, block in zip(nest.loops, sizes, counts, unflatten(task, counts), strict=True)
+        for loop, size, count, block in zip(loops, sizes, counts, unflatten(task, counts), strict=True)
     ]
-    return nest.with_loops([Loop.over(task).stepping(Steps(sharing=sharing)), *loops])
+    return [Loop.over(task).stepping(Steps(sharing=sharing)), *confined]

@@ -7,8 +7,6 @@ from tuner.graph.index import Axis, Clamp, Div, Index, Mod, combine
 from tuner.graph.node import Node, postorder
 from tuner.graph.tensor import DType
 
-_INT32 = np.iinfo(np.int32)
-
 
 def lane_axis(active: int) -> Axis:
     """Counts the leading lanes of a vector that are in use."""
@@ -25,13 +23,21 @@ def separate_lanes(index: Index) -> tuple[Index, Index]:
     return index - varying, varying
 
 
-def as_vector(index: Index) -> Expr:
-    """An index that differs by lane, in the narrowest integers that hold every step of it."""
-    steps = postorder([index], lambda part: isinstance(part, Index))
-    reach = sum(
-        max(map(abs, step.bounds)) + getattr(step, "divisor", 0) for step in steps if isinstance(step, Index)
+def fits_32_bits(index: Index) -> bool:
+    """Whether every step of computing it does."""
+    steps = [
+        step for step in postorder([index], lambda part: isinstance(part, Index)) if isinstance(step, Index)
+    ]
+    reach = sum(max(map(abs, step.bounds)) + getattr(step, "divisor", 0) for step in steps)
+    reach += sum(
+        abs(factor) * max(1, *map(abs, atom.bounds)) for step in steps for atom, factor in step.terms
     )
-    return _arithmetic(index, DType.INT32 if 2 * reach < _INT32.max else DType.INT64)
+    return 2 * reach < np.iinfo(np.int32).max
+
+
+def as_vector(index: Index) -> Expr:
+    """An index that differs by lane, as a value."""
+    return _arithmetic(index, DType.INT32 if fits_32_bits(index) else DType.INT64)
 
 
 def as_vector_test(guard: Within) -> Expr:

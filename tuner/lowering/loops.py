@@ -16,15 +16,28 @@ from tuner.fusion.kernel import Kernel
 from tuner.graph.expr import select, within
 from tuner.graph.index import Axis, Index
 from tuner.graph.node import Node, find, postorder, substitute
-from tuner.graph.reduction import Loop, Nest, Reduce, Reducer
-from tuner.lowering.lanes import lane_axis, lane_of
+from tuner.graph.reduction import Loop, Nest, Reduce, Steps
+from tuner.lowering.lanes import fits_32_bits, lane_axis, lane_of
+from tuner.lowering.merging import merge, merge_lanes, merge_team
 from tuner.lowering.nests import Each, Store, Tile
 from tuner.lowering.pieces import Piece, guard_changes, pieces
 from tuner.lowering.schedule import Schedule, Unschedulable
 from tuner.lowering.sites import is_parallel
-from tuner.lowering.statements import Assign, For, Register, Routine, Scratch, Team, Write, lay_out_scratch
+from tuner.lowering.statements import (
+    Assign,
+    For,
+    Memory,
+    Parallel,
+    Routine,
+    Scratch,
+    Write,
+    lay_out,
+)
 from tuner.lowering.transposes import load_squares
 from tuner.lowering.values import Values
+
+_MOST_SHARED_BYTES = 44 << 10
+"""What every GPU gives a block, less the header's own arrays."""
 
 
 @dataclass(frozen=True)
@@ -43,35 +56,39 @@ class Instance:
 def run_loops(root: Each, kernel: Kernel, schedule: Schedule, lanes: int) -> Routine:
     writer = _LoopWriter(kernel, schedule, lanes)
     writer.kernel(root)
-    return Routine(kernel, *lay_out_scratch(writer.values.blocks[0].statements))
+    body, scratch_bytes = lay_out(writer.values.blocks[0].statements, "scratch")
+    body, shared_bytes = lay_out(body, "shared")
+    if shared_bytes * (schedule.block_threads // schedule.team) > _MOST_SHARED_BYTES:
+        raise Unschedulable("the tiles do not fit in shared memory")
+    needs_64_bits = not writer.on_gpu or not all(map(fits_32_bits, writer.values.indices))
+    return Routine(kernel, schedule, body, lanes, scratch_bytes, shared_bytes, needs_64_bits)
 
 
 class _LoopWriter:
     def __init__(self, kernel: Kernel, schedule: Schedule, lanes: int) -> None:
-        self.values = Values(lanes)
-        self.peel = schedule.peel
+        self.on_gpu, self.team, self.peel = schedule.sharing == "grid", schedule.team, schedule.peel
+        self.values = Values(lanes, marks_alignment=self.on_gpu)
         self.streamed = kernel.final if schedule.stream else frozenset()
-        self.finished: set[Nest] = set()
 
     def kernel(self, root: Each) -> None:
         if shared := [tile for tile in find(Tile, root) if tile.is_shared]:
             self._allocate(shared)
-            with self._team():
+            with self._parallel():
                 for siblings in self._by_loops(shared):
                     self._fill(siblings)
         if any(isinstance(effect, Each) and is_parallel(effect.loops) for effect in root.effects):
-            with self._team():
+            with self._parallel():
                 self._perform(root.effects)
         else:
             self._perform(root.effects)
             self._fence()
 
     @contextmanager
-    def _team(self) -> Iterator[None]:
+    def _parallel(self) -> Iterator[None]:
         with self.values.sealed() as body:
             yield
             self._fence()
-        self.values.add(Team(tuple(body)))
+        self.values.add(Parallel(tuple(body)))
 
     def _fence(self) -> None:
         if self.streamed:
@@ -84,13 +101,26 @@ class _LoopWriter:
 
     def _perform(self, effects: Sequence[Node]) -> None:
         self._prepare(effects)
-        for store in effects:
-            if isinstance(store, Store):
-                self.values.write(store.tensor.name, store.offset, store.value, store.tensor in self.streamed)
+        if stores := [effect for effect in effects if isinstance(effect, Store)]:
+            with self._once_for_the_team():
+                for store in stores:
+                    self.values.write(
+                        store.tensor.name, store.offset, store.value, store.tensor in self.streamed
+                    )
         for siblings in self._by_loops([effect for effect in effects if isinstance(effect, Each)]):
             self._iterate(
                 siblings, lambda copies: self._perform([e for c in copies for e in c.remaining.body])
             )
+
+    @contextmanager
+    def _once_for_the_team(self) -> Iterator[None]:
+        once = Loop.over(Axis("once", 1)).stepping(Steps(team=self.team))
+        with self._steps(once, Piece(0, 1, 1)):
+            yield
+
+    def _is_teamwork(self, loops: Sequence[Loop]) -> bool:
+        """Teams do not nest: inside a loop that one has divided, each thread is on its own."""
+        return any(loop.steps.team > 1 for loop in loops) and not self.values.team_is_divided
 
     def _run_ready_nests(self, roots: Sequence[Node]) -> None:
         """Runs every reduction and tile under `roots` that the open loops determine."""
@@ -123,7 +153,15 @@ class _LoopWriter:
         for tile in tiles:
             name = self.values.tiles[tile] = self.values.fresh_name("tile")
             elements = tile.elements * (self.values.lanes if lane_of(tile) else 1)
-            self.values.add(Scratch(name, tile.value.dtype, elements))
+            memory: Memory = "shared" if self._is_teamwork(tile.loops) else "private"
+            self.values.add(
+                Scratch(
+                    name,
+                    tile.value.dtype,
+                    elements,
+                    memory if self.on_gpu and not tile.is_shared else "scratch",
+                )
+            )
 
     def _fill(self, tiles: Sequence[Nest]) -> None:
         def fill(copies: list[Instance]) -> None:
@@ -133,7 +171,11 @@ class _LoopWriter:
                 offset = self.values.place_in_tile(tile, point.offset)
                 self.values.write(self.values.tiles[tile], offset, point.value)
 
+        # The first barrier lets the team finish reading whatever this memory held.
+        barrier = [Write("barrier", (self.team,))] * self._is_teamwork(tiles[0].loops)
+        self.values.blocks[-1].statements += barrier
         self._iterate(tiles, fill)
+        self.values.blocks[-1].statements += barrier
 
     def _reduce(self, reductions: Sequence[Reduce]) -> None:
         values, loops = self.values, reductions[0].loops
@@ -164,25 +206,12 @@ class _LoopWriter:
 
         self._iterate(reductions, accumulate)
         for reduce in reductions:
-            totals = self._merge(reduce.reducer, [accumulators[reduce, slot] for slot in slots])
+            totals = merge(values, reduce.reducer, [accumulators[reduce, slot] for slot in slots])
             if across_lanes:
-                totals = self._merge_lanes(reduce.reducer, totals)
+                totals = merge_lanes(values, reduce.reducer, totals)
+            if self._is_teamwork(loops):
+                totals = merge_team(values, reduce.reducer, totals, self.team)
             values.known.update(zip(reduce.results, totals, strict=True))
-
-    def _merge(self, reducer: Reducer, partials: list[list[Register]]) -> list[Register]:
-        values = self.values
-        while len(partials) > 1:
-            one, other, *partials = partials
-            merged = reducer.merged([values.current(r) for r in one], [values.current(r) for r in other])
-            partials.append([cast(Register, values.of(formula, one[0].vector)) for formula in merged])
-        return partials[0]
-
-    def _merge_lanes(self, reducer: Reducer, totals: list[Register]) -> list[Register]:
-        distance = self.values.lanes
-        while distance := distance // 2:
-            swapped = [self.values.let(total.dtype, True, "swap", total, distance) for total in totals]
-            totals = self._merge(reducer, [totals, swapped])
-        return [self.values.let(total.dtype, False, "first", total) for total in totals]
 
     def _iterate(self, siblings: Sequence[Nest], body: Callable[[list[Instance]], None]) -> None:
         self._open([Instance(nest, nest) for nest in siblings], body)
@@ -192,9 +221,8 @@ class _LoopWriter:
             return body(copies)
         for alike in _by_outermost_loop(copies):
             loop = alike[0].remaining.loops[0]
-            lanes = (
-                1 if lane_of(alike[0].nest) or alike[0].active else loop.steps.lanes
-            )  # vectors do not nest
+            in_lanes_already = lane_of(alike[0].nest) or alike[0].active
+            lanes = 1 if in_lanes_already else loop.steps.lanes
             width = lanes * loop.steps.unroll
             _check_alignment(loop, width)
             inner = [copy.remaining.with_loops(copy.remaining.loops[1:]) for copy in alike]
@@ -215,15 +243,16 @@ class _LoopWriter:
     def _steps(self, loop: Loop, piece: Piece) -> Iterator[Index]:
         """Opens the loop over a piece, unless it has just one step. Gives the position of a step."""
         first, stop = piece.steps_before(loop.start), piece.steps_before(loop.stop)
-        if (stop - first).within(1, 1) and loop.steps.sharing == "serial":
+        by_team = self._is_teamwork([loop])
+        if (stop - first).within(1, 1) and loop.steps.sharing == "serial" and not by_team:
             yield first * piece.width + piece.start
             return
         self._run_ready_nests([first, stop])
         counter = Axis(self.values.fresh_name(f"{loop.axis}_"), piece.count)
         first, stop = self.values.scalar_index(first), self.values.scalar_index(stop)
-        with self.values.inside(counter) as body:
+        with self.values.inside(counter, divides_team=by_team) as body:
             yield counter * piece.width + piece.start
-        self.values.add(For(counter, first, stop, loop.steps.sharing, tuple(body)))
+        self.values.add(For(counter, first, stop, "team" if by_team else loop.steps.sharing, tuple(body)))
 
 
 def _by_outermost_loop(copies: list[Instance]) -> list[list[Instance]]:

@@ -30,11 +30,14 @@ _log = logging.getLogger("tuner.lowering")
 def lower(kernel: Kernel, schedule: Schedule, lanes: int) -> Routine:
     """Raises Unschedulable. The logger `tuner.lowering` shows the kernel after each pass, at level DEBUG."""
     root = _shown("arrange", arrange(outline(kernel), schedule, lanes))
-    root = _shown("place", place(root, kernel, schedule.tiles, lambda tensor, _: schedule.tiles[tensor.name]))
+    depths = schedule.tiles
+    root = _shown(
+        "place", place(root, kernel, depths, lambda tensor, _: depths[tensor.name], pad=schedule.pad)
+    )
     root = _shown("name_inner_axes", name_inner_axes(root))
     root = finish_nests(root, schedule, lanes)
     root = _shown("prefetch_rows", prefetch_rows(root, schedule.prefetch))
-    return run_loops(root, kernel, schedule, lanes)
+    return run_loops(root, kernel, schedule, schedule.lanes or lanes)
 
 
 def finish_nests(root: Each, schedule: Schedule, lanes: int) -> Each:

@@ -19,7 +19,7 @@ ChooseDepth = Callable[[Tensor, Sequence[Use]], int | None]
 """How many loops a tensor's tile sits in, or None for no tile."""
 
 
-def place(root: Each, kernel: Kernel, candidates: Collection[str], choose: ChooseDepth) -> Each:
+def place(root: Each, kernel: Kernel, candidates: Collection[str], choose: ChooseDepth, *, pad: bool) -> Each:
     """Afterwards only inputs are loaded. Consumers go first, so tiles nest. An input's tile is a packed copy."""
     pending: dict[Tensor, Stage] = {}
     for tensor in [*reversed(kernel.definitions), *kernel.inputs]:
@@ -30,7 +30,7 @@ def place(root: Each, kernel: Kernel, candidates: Collection[str], choose: Choos
                 (part, path) for part, path in sites(root) if isinstance(part, Load) and part.tensor == tensor
             ]
             if uses and (depth := choose(tensor, uses)) is not None:
-                root = _tiled(root, tensor, stage, uses, min(depth, len(shared_path(uses))))
+                root = _tiled(root, tensor, stage, uses, min(depth, len(shared_path(uses))), pad)
                 continue
         if stage:
             pending[tensor] = stage
@@ -41,22 +41,31 @@ def _inlined(root: Each, stages: dict[Tensor, Stage]) -> Each:
     return inline(root, stages, FreshAxes(f"{next(iter(stages)).name}_")) if stages else root
 
 
-def _tiled(root: Each, tensor: Tensor, stage: Stage | None, uses: Sequence[Use], depth: int) -> Each:
+def _tiled(
+    root: Each, tensor: Tensor, stage: Stage | None, uses: Sequence[Use], depth: int, pad: bool
+) -> Each:
     fresh = FreshAxes(f"{tensor.name}_")
-    along_lanes = {loop.axis for _, path in uses for loop in path[depth:] if loop.steps.lanes > 1}
+    along_lanes = {
+        loop.axis for _, path in uses for loop in path[depth:] if loop.steps.lanes * loop.steps.team > 1
+    }
     fetches: dict[Load, Expr] = {}
     for region in regions(uses, depth):
-        # The dimensions that the consumer's vectors run along go last, where they are contiguous.
+        # The dimensions that the consumer's lanes or threads run along go last, where they are contiguous.
         in_lanes = [not along_lanes.isdisjoint(index.free) for index in region.loads[0].indices]
         dimensions = sorted((n for n, size in enumerate(region.shape) if size > 1), key=in_lanes.__getitem__)
-        fetches |= _fetches(region, dimensions, tensor, stage, fresh)
+        fetches |= _fetches(region, dimensions, tensor, stage, fresh, pad)
     if stage is None:  # the copy itself loads the input
         return replace(root, fetches)
     return expand(root, cast(dict[Node, Node], fetches).get)  # an index may load the same stage
 
 
 def _fetches(
-    region: Region, dimensions: Sequence[int], tensor: Tensor, stage: Stage | None, fresh: FreshAxes
+    region: Region,
+    dimensions: Sequence[int],
+    tensor: Tensor,
+    stage: Stage | None,
+    fresh: FreshAxes,
+    pad: bool,
 ) -> dict[Load, Expr]:
     axes = {dimension: fresh(region.shape[dimension]) for dimension in dimensions}
     element = [origin + axes.get(dimension, as_index(0)) for dimension, origin in enumerate(region.origin)]
@@ -64,6 +73,7 @@ def _fetches(
     if not axes:  # one element needs no memory
         return dict.fromkeys(region.loads, value)
     shape = [axis.extent for axis in axes.values()]
+    shape[-1] += pad
     tile = Tile(tuple(map(Loop.over, axes.values())), flatten(list(axes.values()), shape), value)
 
     def local(read: Load) -> Index:

@@ -1,12 +1,15 @@
 """Routines in order, with the memory between them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from tuner.fusion.kernel import Call
 from tuner.graph.tensor import Tensor
 from tuner.lowering.statements import Routine, whole_lines
+
+Place = tuple[str, int]
+"""A kind of argument with its number, or "memory" with an offset into the workspace."""
 
 
 @dataclass(frozen=True)
@@ -37,8 +40,15 @@ class Program:
 
     @property
     def scratch_bytes(self) -> int:
-        """For each thread."""
+        """For each thread of a CPU, or for all of a GPU."""
         return max((launch.routine.scratch_bytes for launch in self.launches), default=0)
+
+    def places(self, bound: Collection[Tensor] = ()) -> dict[Tensor, Place]:
+        """The constants in `bound` are in the source."""
+        places = {tensor: ("memory", offset) for tensor, offset in self.workspace.offsets.items()}
+        places |= {tensor: ("inputs", number) for number, tensor in enumerate(self.inputs)}
+        places |= {tensor: ("outputs", number) for number, tensor in enumerate(self.outputs)}
+        return places | {t: ("bound" if t in bound else "constants", n) for n, t in enumerate(self.constants)}
 
     @cached_property
     def workspace(self) -> Workspace:

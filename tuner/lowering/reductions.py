@@ -1,15 +1,15 @@
 """Passes over reductions and tiles, once their axes have names."""
 
 from collections.abc import Sequence
-from math import ceil, isqrt
+from math import ceil, isqrt, prod
 
 from tuner.graph.expr import Apply, Expr, apply
 from tuner.graph.index import Axis, flatten
 from tuner.graph.node import Node, postorder, replace, rewrite, substitute
 from tuner.graph.reduction import Loop, Parameter, Reduce, Reducer, Result, Steps
+from tuner.lowering.arrange import as_tasks
 from tuner.lowering.nests import Each, Fetch, Tile
 from tuner.lowering.schedule import Schedule
-from tuner.lowering.sites import iterations
 
 LONGEST_RUN = 2048
 """Additions into one float accumulator. Beyond this, its rounding error would show."""
@@ -23,7 +23,7 @@ def step_inner_loops(root: Each, schedule: Schedule, lanes: int) -> Each:
             return part
         loops = [loop.stepping(schedule.steps(loop.axis, lanes)) for loop in part.loops]
         if all(loop.is_whole for loop in loops):
-            loops.sort(key=lambda loop: loop.steps.lanes)
+            loops.sort(key=lambda loop: (loop.steps.lanes, loop.steps.team))
         return part.with_loops(loops)
 
     return rewrite(root, stepped)
@@ -51,36 +51,37 @@ def outermost_reductions(root: Each) -> list[Reduce]:
 
 
 def split_across_threads(root: Each, schedule: Schedule) -> Each:
-    """Threads reduce parts of the range into a shared tile, and the calling thread merges them."""
+    """A first pass reduces parts of the range into a tile that all threads share, and a second merges them."""
     if schedule.parts == 1:
         return root
-    output_loops = {
-        loop.axis: loop for part in postorder([root]) if isinstance(part, Each) for loop in part.loops
-    }
+    nests = [part for part in postorder([root]) if isinstance(part, Each)]
+    outputs = {loop.axis: loop for nest in nests for loop in nest.loops if loop.axis.name in schedule.order}
     split = {}
     for reduce in outermost_reductions(root):
         long = next((loop for loop in reduce.loops if loop.span >= schedule.parts * loop.steps.width), None)
-        if long is None or not all(loop.is_whole for loop in reduce.loops):
-            continue
-        part, window = _windows(long, ceil(long.span / schedule.parts), "part")
-        partial = reduce.with_loops([window if loop is long else loop for loop in reduce.loops])
-        kept = [axis for axis in output_loops if axis in reduce.free]
-        own = [Axis(f"{axis}_{part}", axis.extent) for axis in kept]
-        partial = substitute(partial, dict(zip(kept, own, strict=True)))
-        loops = [Loop.over(new).stepping(output_loops[old].steps) for old, new in zip(kept, own, strict=True)]
-        loops.insert(0, Loop.over(part).stepping(Steps(sharing=schedule.sharing)))
-        shape = [loop.span for loop in loops]
-        each_part = Axis(f"{part}s", part.extent)
-        terms = [
-            Fetch(
-                Tile(tuple(loops), flatten([part, *own], shape), r),
-                flatten([each_part, *kept], shape),
-                r.dtype,
+        if long and all(loop.is_whole for loop in reduce.loops) and reduce.free <= outputs.keys():
+            split[reduce] = _in_two_passes(
+                reduce, long, [outputs[a] for a in outputs if a in reduce.free], schedule
             )
-            for r in partial.results
-        ]
-        split[reduce] = _merging([Loop.over(each_part)], reduce, terms)
     return replace(root, split)
+
+
+def _in_two_passes(reduce: Reduce, long: Loop, outputs: Sequence[Loop], schedule: Schedule) -> Reduce:
+    part, window = _windows(long, ceil(long.span / schedule.parts), "part")
+    kept = [loop.axis for loop in outputs]
+    own = [Axis(f"{axis}_{part}", axis.extent) for axis in kept]
+    partial = reduce.with_loops([window if loop is long else loop for loop in reduce.loops])
+    partial = substitute(partial, dict(zip(kept, own, strict=True)))
+    loops = [
+        Loop.over(part),
+        *(Loop.over(a).stepping(loop.steps) for a, loop in zip(own, outputs, strict=True)),
+    ]
+    sizes = [1, *(schedule.blocks.get(axis.name, axis.extent) for axis in kept)]
+    tasks = tuple(as_tasks(loops, sizes, f"{part}_task", schedule.sharing))
+    shape, each_part = [loop.span for loop in loops], Axis(f"{part}s", part.extent)
+    written, read = flatten([part, *own], shape), flatten([each_part, *kept], shape)
+    terms = [Fetch(Tile(tasks, written, result), read, result.dtype) for result in partial.results]
+    return _merging([Loop.over(each_part).stepping(Steps(team=schedule.team))], reduce, terms)
 
 
 def block_long_sums(root: Each) -> Each:
@@ -89,12 +90,12 @@ def block_long_sums(root: Each) -> Each:
     def blocked(part: Node) -> Node:
         if not isinstance(part, Reduce) or part.reducer.name in ("max", "min"):
             return part
-        if iterations(part.loops) <= LONGEST_RUN or not part.reducer.init[0].dtype.is_float:
+        if _run(part.loops) <= LONGEST_RUN or not part.reducer.init[0].dtype.is_float:
             return part
-        run = max(LONGEST_RUN // 2, isqrt(iterations(part.loops)))
-        place = max(n for n in range(len(part.loops)) if iterations(part.loops[n:]) > run)
+        run = max(LONGEST_RUN // 2, isqrt(_run(part.loops)))
+        place = max(n for n in range(len(part.loops)) if _run(part.loops[n:]) > run)
         outer, long, inner = part.loops[:place], part.loops[place], part.loops[place + 1 :]
-        block, window = _windows(long, run // iterations(inner) * long.steps.width, "block")
+        block, window = _windows(long, run // _run(inner) * long.steps.width * long.steps.team, "block")
         if any(loop.steps.width > 1 for loop in outer):  # lanes and register tiles stay with the terms
             outer, window_loops = (), [*outer, window, *inner]
         else:
@@ -102,6 +103,11 @@ def block_long_sums(root: Each) -> Each:
         return _merging([*outer, Loop.over(block)], part, part.with_loops(window_loops).results)
 
     return rewrite(root, blocked)
+
+
+def _run(loops: Sequence[Loop]) -> int:
+    """How many terms one accumulator takes in."""
+    return prod(ceil(loop.span / loop.steps.width / loop.steps.team) for loop in loops)
 
 
 def _windows(loop: Loop, size: int, role: str) -> tuple[Axis, Loop]:

@@ -1,5 +1,8 @@
 """Everything that is chosen, rather than derived, when a kernel is lowered."""
 
+from collections.abc import Mapping
+from math import ceil
+
 from pydantic import BaseModel, ConfigDict
 
 from tuner.graph.index import Axis
@@ -36,6 +39,19 @@ class Schedule(BaseModel):
     prefetch: int = 0
     """How many rows ahead the inputs are asked for, if any."""
 
+    # For a GPU:
+    lanes: int | None = None
+    """Elements in a thread's vector, if not the device's usual number."""
+    team: int = 1
+    """The threads that work on one task: part of a warp, or a whole block."""
+    shared: tuple[str, ...] = ()
+    """The axes whose steps a team's threads take in turn."""
+    pad: bool = False
+    """Whether the rows of a tile are one element further apart, so that its columns lie in different banks."""
+    block_threads: int = 1
+    most_blocks: int = 1
+    """If there are more tasks than these blocks have teams, each team takes several."""
+
     @property
     def text(self) -> str:
         return self.model_dump_json(exclude_defaults=True)
@@ -46,8 +62,27 @@ class Schedule(BaseModel):
     def with_(self, **changes: object) -> "Schedule":
         return Schedule.model_validate(dict(self) | changes)
 
+    def running(
+        self, *, vector: str | None, shared: str | None = None, unroll: Mapping[str, int] = {}
+    ) -> "Schedule":
+        """With the steps of more loops."""
+        return self.with_(
+            vectors=(*self.vectors, *filter(None, [vector])),
+            shared=(*self.shared, *filter(None, [shared])),
+            unroll=self.unroll | {name: copies for name, copies in unroll.items() if copies > 1},
+        )
+
+    def in_blocks(self, sizes: Mapping[Axis, int]) -> "Schedule":
+        return self.with_(blocks={axis.name: size for axis, size in sizes.items() if size < axis.extent})
+
+    def blocks_for(self, tasks: int) -> int:
+        """The size of a GPU's grid."""
+        return min(ceil(tasks * self.team / self.block_threads), self.most_blocks)
+
     def unroll_of(self, axis: Axis) -> int:
         return self.unroll.get(axis.name, 1)
 
     def steps(self, axis: Axis, lanes: int) -> Steps:
-        return Steps(lanes if axis.name in self.vectors else 1, self.unroll_of(axis))
+        """`lanes` is the device's usual number."""
+        width = (self.lanes or lanes) if axis.name in self.vectors else 1
+        return Steps(width, self.unroll_of(axis), team=self.team if axis.name in self.shared else 1)

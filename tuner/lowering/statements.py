@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import ceil
+from typing import Literal
 
 from tuner.fusion.kernel import Kernel
 from tuner.graph.expr import Const, Expr
@@ -12,6 +13,7 @@ from tuner.graph.index import Axis, Index
 from tuner.graph.node import node
 from tuner.graph.reduction import Sharing
 from tuner.graph.tensor import DType
+from tuner.lowering.schedule import Schedule
 from tuner.target.device import CACHE_LINE
 
 
@@ -51,19 +53,24 @@ class Assign:
 
 @dataclass(frozen=True)
 class Write:
-    """An instruction with no result: a form of store, a prefetch or a fence."""
+    """An instruction with no result: a form of store, a prefetch, a fence or a barrier."""
 
     op: str
     args: tuple[Argument, ...]
 
 
+Memory = Literal["scratch", "shared", "private"]
+"""A CPU thread's scratch, or a GPU's between two launches; a team's shared memory; a GPU thread's registers."""
+
+
 @dataclass(frozen=True)
 class Scratch:
-    """Memory that the running thread owns until the end of the enclosing block."""
+    """An array that lives until the end of the enclosing block."""
 
     name: str
     dtype: DType
     elements: int
+    memory: Memory
     offset: int = 0
 
 
@@ -72,18 +79,24 @@ class For:
     counter: Axis
     start: Index
     stop: Index
-    sharing: Sharing
+    sharing: Sharing | Literal["team"]
     body: tuple[Statement, ...]
 
 
 @dataclass(frozen=True)
-class Team:
+class Parallel:
     """Every thread runs the body, and they divide its shared loops. They wait only at the end."""
 
     body: tuple[Statement, ...]
 
+    @property
+    def tasks(self) -> int:
+        return max(
+            loop.counter.extent for loop in self.body if isinstance(loop, For) and loop.sharing == "grid"
+        )
 
-Statement = Let | Assign | Write | Scratch | For | Team
+
+Statement = Let | Assign | Write | Scratch | For | Parallel
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,20 +104,26 @@ class Routine:
     """A lowered kernel."""
 
     kernel: Kernel
+    schedule: Schedule
     body: tuple[Statement, ...]
+    lanes: int
     scratch_bytes: int
-    """For each thread."""
+    """For each thread of a CPU, or for all of a GPU."""
+    shared_bytes: int
+    """For each team."""
+    needs_64_bits: bool
+    """For its indices."""
 
 
-def lay_out_scratch(body: Sequence[Statement], top: int = 0) -> tuple[tuple[Statement, ...], int]:
-    """Gives each `Scratch` its offset, as on a stack. Also returns the bytes needed."""
+def lay_out(body: Sequence[Statement], memory: Memory, top: int = 0) -> tuple[tuple[Statement, ...], int]:
+    """Gives each array in `memory` its offset, as on a stack. Also returns the bytes needed."""
     placed, peak = [], top
     for statement in body:
-        if isinstance(statement, Scratch):
+        if isinstance(statement, Scratch) and statement.memory == memory:
             statement = replace(statement, offset=top)
             top += whole_lines(statement.elements * statement.dtype.size)
-        elif isinstance(statement, For | Team):
-            inner, inner_peak = lay_out_scratch(statement.body, top)
+        elif isinstance(statement, For | Parallel):
+            inner, inner_peak = lay_out(statement.body, memory, top)
             statement, peak = replace(statement, body=inner), max(peak, inner_peak)
         placed.append(statement)
     return tuple(placed), max(peak, top)

@@ -23,6 +23,8 @@ Value = Register | Const
 class Block:
     marker: Axis
     """What a formula depends on if it must be computed in this block: for a loop, its counter."""
+    divides_team: bool = False
+    """Whether the threads of a team are in different iterations here."""
     statements: list[Statement] = field(default_factory=list)
 
 
@@ -39,8 +41,10 @@ class Current(Expr):
 
 
 class Values:
-    def __init__(self, lanes: int) -> None:
-        self.lanes = lanes
+    def __init__(self, lanes: int, *, marks_alignment: bool) -> None:
+        self.lanes, self._marks_alignment = lanes, marks_alignment
+        self.indices: set[Index] = set()
+        """All that are computed as scalars."""
         self.blocks = [Block(Axis("kernel", 1))]
         self.known: dict[Node, Value] = {}
         self.tiles: dict[Tile, str] = {}
@@ -72,14 +76,18 @@ class Values:
         inner = range(len(self.blocks) - 1, self.floor, -1)
         return next((depth for depth in inner if self.blocks[depth].marker in formula.free), self.floor)
 
+    @property
+    def team_is_divided(self) -> bool:
+        return any(block.divides_team for block in self.blocks)
+
     def is_computable(self, formula: Node) -> bool:
         unknown = formula.free.difference(block.marker for block in self.blocks)
         return not unknown or unknown == {lane_of(formula)}
 
     @contextmanager
-    def inside(self, marker: Axis) -> Iterator[list[Statement]]:
+    def inside(self, marker: Axis, *, divides_team: bool = False) -> Iterator[list[Statement]]:
         """A new block. The caller adds it to its parent afterwards, behind whatever was hoisted out of it."""
-        self.blocks.append(Block(marker))
+        self.blocks.append(Block(marker, divides_team))
         yield self.blocks[-1].statements
         self.blocks.pop()
 
@@ -93,7 +101,7 @@ class Values:
     def sealed(self) -> Iterator[list[Statement]]:
         """A block that no value leaves, other than through a shared tile."""
         known, tiles, splats = dict(self.known), dict(self.tiles), dict(self._splats)
-        with self.inside(Axis(self.fresh_name("team"), 1)) as statements:
+        with self.inside(Axis(self.fresh_name("parallel"), 1)) as statements:
             self.floor += 1
             yield statements
             self.floor -= 1
@@ -118,6 +126,7 @@ class Values:
 
     def scalar_index(self, index: Index) -> Index:
         """`index`, with registers for the values that it looks up."""
+        self.indices.add(index)
         parts = list(postorder([index], lambda part: isinstance(part, Index)))
         lookups = [part for part in parts if isinstance(part, Lookup)]
         return replace(index, {atom: Lookup(self.of(atom.value), atom.high) for atom in lookups})
@@ -181,6 +190,10 @@ class Values:
         shared, varying = separate_lanes(offset)
         address = Address(buffer, self.scalar_index(shared))
         match offset.stride(lane):
+            case 1 if (
+                self._marks_alignment and lane.extent == self.lanes and (shared % self.lanes).within(0, 0)
+            ):
+                return "_aligned", [address], [lane.extent]
             case 1:
                 return "", [address], [lane.extent]
             case None:

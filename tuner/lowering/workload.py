@@ -79,7 +79,7 @@ def stage_work(stage: Stage) -> Work:
     store = Store(stage.output, flatten(stage.axes, stage.output.shape), stage.body)
     located = list(sites(Each(tuple(map(Loop.over, stage.axes)), (store,))))
     moves = sum(_elements(path, part.free) for part, path in located if isinstance(part, Load | Store))
-    return Work(sum(_operations(part, path) for part, path in located), moves)
+    return Work(sum(operations(part, path) for part, path in located), moves)
 
 
 def kernel_work(kernel: Kernel) -> Work:
@@ -88,7 +88,7 @@ def kernel_work(kernel: Kernel) -> Work:
     return Work(sum(work.operations for work in works), sum(work.moves for work in works))
 
 
-def _operations(part: Node, path: Path) -> float:
+def operations(part: Node, path: Path) -> float:
     if isinstance(part, Reduce):
         contracted = part.reducer.name == "dot"
         return (update_cost(part) + contracted) * _elements(path + part.loops, part.free.union(part.binds()))
@@ -114,7 +114,7 @@ def count_workload(root: Each, device: Device, peel: bool) -> Workload:
     for part, path in located:
         # What no task owns is done by every thread, or by one while the others wait.
         repeats = 1 if is_parallel(path + part.loops if isinstance(part, Nest) else path) else work.threads
-        work.operations += repeats * _operations(part, path)
+        work.operations += repeats * operations(part, path)
         work.code_size += copies(path, part.free)
         before = work.arithmetic + work.moves / 2 + work.scattered
         axes = part.free

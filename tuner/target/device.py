@@ -52,11 +52,6 @@ class Device(BaseModel):
     roofline: Roofline = Roofline()
 
     @property
-    def scratch_limit(self) -> int:
-        """The largest tile, in bytes. A larger one would be a trip to memory, as between two kernels."""
-        return 2 * self.l2_bytes
-
-    @property
     def identity(self) -> str:
         """Times carry over between devices that agree in this."""
         return self.model_dump_json(exclude={"roofline"})

@@ -1,0 +1,51 @@
+"""The choice of lanes and unrolling for the loops of reductions and tiles."""
+
+from functools import partial
+from math import ceil, prod
+
+from tuner.graph.reduction import Loop
+from tuner.lowering.choices import Chooser
+from tuner.lowering.schedule import Schedule
+from tuner.lowering.survey import Siblings, names
+from tuner.lowering.workload import is_contiguous
+
+_ACCUMULATORS = 4
+"""Enough independent ones to hide the latency of each."""
+
+
+def choose_inner_steps(choose: Chooser, nest: Siblings, schedule: Schedule, lanes: int) -> Schedule:
+    vector = None
+    if not any(axis.name in schedule.vectors for axis in nest.outer):  # vectors do not nest
+        axes = names(loop.axis for loop in nest.loops)
+        options = [None, *axes] if nest.has_inner or nest.loops[-1].span < lanes else [*axes]
+        best = _best_for_lanes(nest, lanes)
+        vector = choose.axis(f"lanes.{axes[0]}", options, best, "vectors", structural=nest.has_inner)
+    loop = next((loop for loop in nest.loops if loop.axis.name == vector), nest.loops[-1])
+    steps = ceil(loop.span / (lanes if vector else 1))
+    default = 1
+    if nest.reduces:
+        side_by_side = len(nest.nests) * prod(map(schedule.unroll_of, nest.outer))
+        wanted = _ACCUMULATORS // 2 if nest.arithmetic > 12 else _ACCUMULATORS * (2 if nest.has_inner else 1)
+        default = max((n for n in (2, 4) if n * side_by_side <= wanted and 2 * n <= steps), default=1)
+    unrolls = [unroll for unroll in (1, 2, 4, 8) if unroll <= steps]
+    unroll = choose(f"unroll.{loop.axis}", unrolls, default, partial(Schedule.unroll_of, axis=loop.axis))
+    return schedule.running(vector=vector, unroll={loop.axis.name: unroll})
+
+
+def _best_for_lanes(nest: Siblings, lanes: int) -> str | None:
+    in_scalars = nest.arithmetic + len(nest.accesses)
+
+    def scattered(loop: Loop) -> int:
+        return sum(not is_contiguous(access.offset, loop) for access in nest.accesses)
+
+    def cost_per_element(loop: Loop) -> float:
+        filled = loop.span / ceil(loop.span / lanes)
+        merging = (
+            12 * ceil(lanes / loop.span) / prod(other.span for other in nest.loops) if nest.reduces else 0
+        )
+        return in_scalars / filled + scattered(loop) + merging
+
+    best = min(reversed(nest.loops), key=cost_per_element)
+    if (nest.has_inner and scattered(best)) or cost_per_element(best) >= in_scalars:
+        return None
+    return best.axis.name

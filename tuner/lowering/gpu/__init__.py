@@ -1,0 +1,1 @@
+"""The choices that a GPU offers."""

@@ -1,0 +1,219 @@
+"""Schedules for a GPU.
+
+A task belongs to a team of threads, and teams stride over the tasks. A team of one reduces by itself, and
+neighbouring threads take neighbouring outputs. A larger team shares the loops of a row, merges by shuffles,
+and keeps tiles in shared memory. A vector is the 16 bytes that one thread moves at once.
+"""
+
+from functools import cached_property, partial
+from math import ceil, prod
+
+from tuner.graph.expr import Load
+from tuner.graph.index import Axis
+from tuner.graph.reduction import Loop
+from tuner.lowering.choices import Chooser, Forced
+from tuner.lowering.gpu.estimate import assess, is_aligned
+from tuner.lowering.nests import Each, Store, Tile
+from tuner.lowering.roofline import Estimate
+from tuner.lowering.schedule import Schedule, Unschedulable
+from tuner.lowering.sites import Path
+from tuner.lowering.survey import Siblings, Survey, names
+from tuner.lowering.tile_space import Room
+from tuner.lowering.workload import Workload, is_contiguous
+from tuner.target.device import WARP, Device
+
+_VECTOR_BYTES = 16
+_PRIVATE_BYTES = 128
+"""A thread's own tile is of use only while it fits in registers."""
+_STATIC_SHARED_BYTES = 4096
+"""Left for the header's exchanges between warps."""
+
+
+class GpuRules:
+    def __init__(self, survey: Survey, device: Device) -> None:
+        assert device.limits is not None
+        self.survey, self.device, self.limits = survey, device, device.limits
+        largest = max((*survey.kernel.inputs, *survey.kernel.outputs), key=lambda tensor: tensor.bytes)
+        self._usual_lanes = 8 if largest.dtype.size * 8 == _VECTOR_BYTES else device.lanes
+        self._teams = [1 << power for power in range(self.limits.threads_per_block.bit_length())]
+
+    def starts(self) -> list[Forced]:
+        survey = self.survey
+        wide = self._wide(survey.last_axes[0]) if survey.last_axes else None
+        found: list[Forced] = [{"team": 1, "vector": vector} for vector in dict.fromkeys([wide, None])]
+        if reused := [axis for axis in survey.reused_axes if axis.name != wide]:
+            found.append({"team": 1, "vector": wide, f"unroll.{reused[0]}": 4})
+        if survey.reductions:
+            along = self._row[-1] if self._row else None
+            for team in self._promising_teams():
+                found.append(
+                    {"team": team, "shared": along and along.name, "vector": along and self._wide(along)}
+                )
+                if wide and not (along and along.name == wide):  # down columns
+                    found.append({"team": team, "shared": along and along.name, "vector": wide})
+        if (
+            survey.transposed
+            and not survey.reductions
+            and min(a.extent for a in survey.transposed) >= WARP // 2
+        ):
+            rows, columns = survey.transposed
+            square = {
+                f"block.{rows}": WARP,
+                f"block.{columns}": WARP,
+                f"tile.{survey.loads[0].tensor.name}": 1,
+            }
+            found.append({"team": WARP, "shared": columns.name, "vector": None, "pad": True, **square})
+        if len(self._part_counts) > 1 and not self._row:
+            found += [start | {"parts": self._parts_to_fill(start)} for start in found]
+        return found
+
+    def choose(self, choose: Chooser) -> Schedule:
+        survey = self.survey
+        team = choose.field("team", self._teams, 1, structural=True)
+        lanes = choose.field("lanes", [self.device.lanes], self._usual_lanes, structural=True)
+        parts = choose.field("parts", self._part_counts, 1, structural=True)
+        shared = None
+        if team > 1 and parts == 1:
+            default = self._row[-1].name if self._row else None
+            shared = choose.axis("shared", [None, *names(survey.axes)], default, "shared")
+        vector = choose.axis("vector", [None, *names(survey.vectorisable)], None, "vectors")
+        unroll = {
+            axis.name: choose(f"unroll.{axis}", [2, 4], 1, partial(Schedule.unroll_of, axis=axis))
+            for axis in survey.axes
+            if axis.name != shared and axis.extent >= 4 * (lanes if axis.name == vector else 1)
+        }
+        schedule = Schedule(order=names(survey.order), sharing="grid", team=team, lanes=lanes, parts=parts)
+        schedule = schedule.running(vector=vector, shared=shared, unroll=unroll)
+        sizes = {
+            axis: choose.block(axis, schedule, lanes, self._block(axis, schedule)) for axis in survey.axes
+        }
+        # Peeling a guard gives neighbouring threads different code.
+        peel = choose.field("peel", [False, True], team > 1) if survey.has_guards else True
+        return schedule.in_blocks(sizes).with_(peel=peel, pad=choose.field("pad", [team > 1], False))
+
+    def room(self, schedule: Schedule) -> Room:
+        of_a_block = self.limits.shared_bytes_per_block - _STATIC_SHARED_BYTES
+        of_a_team = of_a_block * schedule.team // max(schedule.team, WARP)
+
+        def capacity(path: Path) -> int:
+            alone = schedule.team == 1 or any(loop.steps.team > 1 for loop in path)
+            return _PRIVATE_BYTES if alone else of_a_team
+
+        owners = self.device.threads * self.limits.threads_per_multiprocessor // schedule.team
+        lanes = schedule.lanes or self.device.lanes
+        return Room(
+            lanes, owners, capacity, near=of_a_block, far=of_a_block, copies_transposes=schedule.team > 1
+        )
+
+    def choose_inner(self, choose: Chooser, nests: list[Siblings], schedule: Schedule) -> Schedule:
+        team_bytes = 0
+        for nest in nests:
+            schedule = self._choose_steps(choose, nest, schedule)
+            if any(loop.axis.name in schedule.shared for loop in nest.loops):
+                team_bytes += sum(_bytes(tile, schedule) for tile in nest.nests if isinstance(tile, Tile))
+        room = self.limits.shared_bytes_per_block - _STATIC_SHARED_BYTES
+        sizes = (
+            [schedule.team] if schedule.team > WARP else [size for size in self._teams if WARP <= size <= 512]
+        )
+        if not (sizes := [size for size in sizes if size // schedule.team * team_bytes <= room]):
+            raise Unschedulable("the tiles do not fit in shared memory")
+        threads = choose.field(
+            "block_threads", sizes, max(size for size in sizes if size <= 256 or size == sizes[0])
+        )
+        at_once = self.device.threads * max(self.limits.threads_per_multiprocessor // threads, 1)
+        grids = [min(waves * at_once, self.limits.blocks) for waves in (1, 4, 32)]
+        return schedule.with_(
+            block_threads=threads, most_blocks=choose.field("most_blocks", grids, grids[-1])
+        )
+
+    def assess(self, root: Each, schedule: Schedule) -> tuple[Workload, Estimate]:
+        return assess(root, schedule, self.survey.kernel, self.device)
+
+    @cached_property
+    def _row(self) -> list[Axis]:
+        """The inner output axes, which one task covers whole so that it computes their reductions once."""
+        order = self.survey.order
+        shares = (
+            n for n, axis in enumerate(order) if any(axis not in r.free for r in self.survey.reductions)
+        )
+        first = next(shares, len(order))
+        varies_again = any(not r.free.isdisjoint(order[:1]) for r in self.survey.reductions)
+        return order[max(first, int(varies_again)) :]
+
+    def _block(self, axis: Axis, schedule: Schedule) -> int:
+        width = schedule.steps(axis, self._usual_lanes).width
+        return (
+            axis.extent
+            if axis in self._row
+            else width * (schedule.team if axis.name in schedule.shared else 1)
+        )
+
+    def _wide(self, axis: Axis) -> str | None:
+        """The axis's name, if 16-byte accesses along it are aligned in the outputs and the largest input."""
+        accesses: list[Store | Load] = [*self.survey.stores, *self.survey.loads[:1]]
+        offsets = [access.offset for access in accesses if axis in access.offset.free]
+        aligned = all(is_aligned(offset, axis, self._usual_lanes) for offset in offsets)
+        return axis.name if aligned and axis in self.survey.vectorisable else None
+
+    def _promising_teams(self) -> list[int]:
+        """One that gives each thread a few vectors of a row, a warp, and for few rows a larger one."""
+        terms = max(prod(loop.span for loop in reduce.loops) for reduce in self.survey.reductions)
+        usable = [team for team in self._teams[1:] if team <= max(self.survey.longest_reduction, 2)]
+        few_each = max(team for team in usable if team == 2 or (8 * team <= terms and team <= 256))
+        rows = prod(axis.extent for axis in self.survey.axes if axis not in self._row)
+        largest = [usable[-1]] if rows < self.device.threads else []
+        return list(dict.fromkeys([few_each, min(few_each, WARP), *largest]))
+
+    @cached_property
+    def _part_counts(self) -> list[int]:
+        outputs = sum(tensor.elements for tensor in self.survey.kernel.outputs)
+        at_once = self.device.threads * self.limits.threads_per_multiprocessor
+        counts = (4**power for power in range(1, 7))
+        return [
+            1,
+            *(n for n in counts if 4 * n <= self.survey.longest_reduction and n * outputs <= 16 * at_once),
+        ]
+
+    def _parts_to_fill(self, start: Forced) -> int:
+        """Enough for every multiprocessor to be busy, while each thread keeps a few terms."""
+        team = start["team"]
+        assert isinstance(team, int)
+        threads = (
+            team
+            * prod(axis.extent for axis in self.survey.axes)
+            // (self._usual_lanes if start["vector"] else 1)
+        )
+        wanted = self.device.threads * self.limits.threads_per_multiprocessor
+        counts = [n for n in self._part_counts if 8 * n * team <= self.survey.longest_reduction]
+        return max((n for n in counts if n * threads <= wanted), default=1)
+
+    def _choose_steps(self, choose: Chooser, nest: Siblings, schedule: Schedule) -> Schedule:
+        lanes = schedule.lanes or self.device.lanes
+        axes = names(loop.axis for loop in nest.loops)
+        offsets = [access.offset for access in nest.accesses if isinstance(access, Load)]
+
+        def coalescing(loop: Loop) -> tuple[bool, int]:
+            along = [is_contiguous(offset, loop) for offset in offsets if loop.axis in offset.free]
+            return bool(along) and all(along) and loop.span >= 8, loop.span
+
+        best = max(reversed(nest.loops), key=coalescing)
+        shared = vector = None
+        if schedule.team > 1 and not any(loop.axis.name in schedule.shared for loop in nest.path):
+            shared = choose.axis(
+                f"shared.{axes[0]}", axes, best.axis.name, "shared", structural=nest.has_inner
+            )
+        if not any(axis.name in schedule.vectors for axis in nest.outer):
+            moved = [access.offset for access in nest.accesses if best.axis in access.offset.free]
+            fills = best.span >= lanes * (schedule.team if shared == best.axis.name else 1)
+            default = (
+                best.axis.name if fills and all(is_aligned(o, best.axis, lanes) for o in moved) else None
+            )
+            vector = choose.axis(
+                f"lanes.{axes[0]}", [None, *axes], default, "vectors", structural=nest.has_inner
+            )
+        return schedule.running(vector=vector, shared=shared)
+
+
+def _bytes(tile: Tile, schedule: Schedule) -> int:
+    copies = prod(schedule.steps(axis, schedule.lanes or 1).width for axis in tile.free)
+    return ceil(tile.elements * tile.value.dtype.size / 64) * 64 * copies
