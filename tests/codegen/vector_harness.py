@@ -19,8 +19,8 @@ DRIVER = Path(__file__).with_name("vector_driver.c")
 FLAGS = ["-O2", "-std=gnu11", "-ffp-contract=off", "-fwrapv", "-fno-math-errno", f"-I{INCLUDE}"]
 WARNINGS = ["-Wall", "-Wextra", "-Werror", "-Wno-psabi"]
 
-ELEMENTS = {"f32": "float", "i32": "int32_t", "i64": "int64_t", "b32": "uint8_t"}
-DTYPES = {"f32": np.float32, "i32": np.int32, "i64": np.int64, "b32": np.uint8}
+ELEMENTS = {"f32": "float", "i32": "int32_t", "i64": "int64_t", "b32": "uint8_t", "u16": "uint16_t"}
+DTYPES = {"f32": np.float32, "i32": np.int32, "i64": np.int64, "b32": np.uint8, "u16": np.uint16}
 MOST_LANES = 16
 
 
@@ -52,7 +52,7 @@ class Target:
         return [*command, *FLAGS, *WARNINGS, f"-DFT_LANES={self.lanes}"]
 
 
-AVX2 = ("avx2", "fma")
+AVX2 = ("avx2", "fma", "f16c")
 AVX512 = (*AVX2, "avx512f", "avx512dq", "avx512bw", "avx512vl")
 TARGETS = [
     Target("avx512", 16, "gcc", AVX512),

@@ -40,16 +40,16 @@ typedef FT_VECTOR_OF(b32, FT_LANES) vb32;
 typedef FT_VECTOR_OF(uint32_t, FT_LANES) vu32;
 
 /* A vi64 fills two registers. GCC splits its arithmetic in two, but would compare and shuffle it one lane at
- * a time, so those go through the halves. */
-typedef FT_VECTOR_OF(i64, FT_LANES / 2) ft_half;
+ * a time, so those go through its two pieces. */
+typedef FT_VECTOR_OF(i64, FT_LANES / 2) ft_piece;
 typedef union {
     vi64 whole;
-    ft_half half[2];
-} ft_halves;
+    ft_piece piece[2];
+} ft_pieces;
 
-FT_INLINE ft_half ft_low(vi64 v) { return (ft_halves){v}.half[0]; }
-FT_INLINE ft_half ft_high(vi64 v) { return (ft_halves){v}.half[1]; }
-FT_INLINE vi64 ft_join(ft_half low, ft_half high) { return (ft_halves){.half = {low, high}}.whole; }
+FT_INLINE ft_piece ft_low(vi64 v) { return (ft_pieces){v}.piece[0]; }
+FT_INLINE ft_piece ft_high(vi64 v) { return (ft_pieces){v}.piece[1]; }
+FT_INLINE vi64 ft_join(ft_piece low, ft_piece high) { return (ft_pieces){.piece = {low, high}}.whole; }
 
 /* Lanes */
 
@@ -211,7 +211,7 @@ FT_INLINE void ft_store_words(void *p, vi32 v, int n) {
     typedef i64 pair FT_UNALIGNED;
     ft_word *words = p;
     for (int i = 0; i < n / 4; i++) ((quad *)p)[i] = (ft_quads){v}.quad[i];
-    if (n & 2) *(pair *)(words + (n & ~3)) = ((ft_half)v)[n / 4 * 2];
+    if (n & 2) *(pair *)(words + (n & ~3)) = ((ft_piece)v)[n / 4 * 2];
     if (n & 1) words[n - 1] = v[n - 1];
 #endif
 }
@@ -236,7 +236,7 @@ FT_INLINE vi32 ft_gather_words_vi32(const void *p, vi32 offsets, int n) {
 
 typedef FT_VECTOR_OF(i32, 8) ft_octet;
 
-FT_INLINE ft_octet ft_gather_octet(const void *p, ft_half offsets, uint8_t mask) {
+FT_INLINE ft_octet ft_gather_octet(const void *p, ft_piece offsets, uint8_t mask) {
     if (!mask) return (ft_octet){0};
     return __builtin_ia32_gatherdiv16si((ft_octet){0}, p, (FT_VECTOR_OF(long long, 8))offsets, mask, 4);
 }

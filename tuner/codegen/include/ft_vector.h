@@ -26,8 +26,8 @@ FT_INLINE vb32 ft_swap_vb32(vb32 v, int distance) { return ft_swap_vi32(v, dista
 FT_INLINE vf32 ft_swap_vf32(vf32 v, int distance) { return (vf32)ft_swap_vi32((vi32)v, distance); }
 FT_INLINE vi64 ft_swap_vi64(vi64 v, int distance) {
     if (distance == FT_LANES / 2) return ft_join(ft_high(v), ft_low(v));
-    return ft_join((ft_half)ft_swap_vi32((vi32)ft_low(v), 2 * distance),
-                   (ft_half)ft_swap_vi32((vi32)ft_high(v), 2 * distance));
+    return ft_join((ft_piece)ft_swap_vi32((vi32)ft_low(v), 2 * distance),
+                   (ft_piece)ft_swap_vi32((vi32)ft_high(v), 2 * distance));
 }
 
 /* Comparison and selection */
@@ -81,13 +81,13 @@ FT_BITWISE(vb32)
 FT_BITWISE(vi32)
 FT_BITWISE(vi64)
 
-#define FT_INTEGER_EXTREMUM(op, beats)                                                                \
-    FT_INLINE i32 ft_##op##_i32(i32 a, i32 b) { return b beats a ? b : a; }                           \
-    FT_INLINE i64 ft_##op##_i64(i64 a, i64 b) { return b beats a ? b : a; }                           \
-    FT_INLINE vi32 ft_##op##_vi32(vi32 a, vi32 b) { return FT_BLEND(b beats a, b, a); }               \
-    FT_INLINE ft_half ft_##op##_half(ft_half a, ft_half b) { return FT_BLEND(b beats a, b, a); }      \
-    FT_INLINE vi64 ft_##op##_vi64(vi64 a, vi64 b) {                                                   \
-        return ft_join(ft_##op##_half(ft_low(a), ft_low(b)), ft_##op##_half(ft_high(a), ft_high(b))); \
+#define FT_INTEGER_EXTREMUM(op, beats)                                                                  \
+    FT_INLINE i32 ft_##op##_i32(i32 a, i32 b) { return b beats a ? b : a; }                             \
+    FT_INLINE i64 ft_##op##_i64(i64 a, i64 b) { return b beats a ? b : a; }                             \
+    FT_INLINE vi32 ft_##op##_vi32(vi32 a, vi32 b) { return FT_BLEND(b beats a, b, a); }                 \
+    FT_INLINE ft_piece ft_##op##_piece(ft_piece a, ft_piece b) { return FT_BLEND(b beats a, b, a); }    \
+    FT_INLINE vi64 ft_##op##_vi64(vi64 a, vi64 b) {                                                     \
+        return ft_join(ft_##op##_piece(ft_low(a), ft_low(b)), ft_##op##_piece(ft_high(a), ft_high(b))); \
     }
 
 FT_INTEGER_EXTREMUM(max, >)
@@ -177,9 +177,9 @@ FT_INLINE vf32 ft_load_vf32(const f32 *p, int n) { return (vf32)ft_load_words(p,
 FT_INLINE vi32 ft_load_vi32(const i32 *p, int n) { return ft_load_words(p, n); }
 FT_INLINE vb32 ft_load_vb32(const uint8_t *p, int n) { return ft_load_bytes(p, n) > 0; }
 FT_INLINE vi64 ft_load_vi64(const i64 *p, int n) {
-    ft_half low = (ft_half)ft_load_words(p, 2 * n);
-    if (2 * n <= FT_LANES) return ft_join(low, (ft_half){0});
-    return ft_join(low, (ft_half)ft_load_words(p + FT_LANES / 2, 2 * n - FT_LANES));
+    ft_piece low = (ft_piece)ft_load_words(p, 2 * n);
+    if (2 * n <= FT_LANES) return ft_join(low, (ft_piece){0});
+    return ft_join(low, (ft_piece)ft_load_words(p + FT_LANES / 2, 2 * n - FT_LANES));
 }
 
 FT_INLINE void ft_store_vf32(f32 *p, vf32 v, int n) { ft_store_words(p, (vi32)v, n); }
