@@ -2,7 +2,7 @@ PYTHON ?= python3
 DEMO_BUDGET ?= 10
 BIN := .venv/bin
 
-.PHONY: demo test lint bench pins
+.PHONY: demo test lint bench test-gpu bench-gpu gpu pins
 
 # Starts the service with an empty log, tunes an example on it, and stops it again.
 demo: .venv/.has-fusetune
@@ -32,18 +32,48 @@ lint: .venv/.has-lint .venv/.has-test
 bench: .venv-bench/.has-bench
 	.venv-bench/bin/python -m benchmarks $(ARGS)
 
+# The newest major version of CUDA that both the driver and an extra support.
+DRIVER_CUDA = $(shell nvidia-smi 2> /dev/null | sed -n 's/.*CUDA[A-Z ]*Version *: *\([0-9]*\).*/\1/p')
+CUDA ?= $(shell major='$(DRIVER_CUDA)'; [ "$${major:-0}" -gt 13 ] && echo 13 || echo "$$major")
+
+gpu:
+	@nvidia-smi -L 2> /dev/null | grep -q '^GPU' || \
+		{ echo 'no NVIDIA GPU: nvidia-smi is missing or lists none' >&2; exit 3; }
+	@case '$(CUDA)' in 12|13) ;; *) echo "needs CUDA 12 or 13, not '$(CUDA)': make CUDA=..." >&2; exit 3;; esac
+
+# Runs $(PYTHON) if it has the modules $1, and so works offline; or else an environment made for $2.
+GPU_MODULES := alembic cuda cupy filelock ml_dtypes onnx platformdirs psutil pydantic_settings rich \
+	safetensors scipy sqlalchemy typer xgboost
+gpu_python = python='$(PYTHON)'; \
+	lacks=$$($$python -c 'import sys, importlib.util as u; print(*(m for m in sys.argv[1:] if not u.find_spec(m)))' \
+		$(GPU_MODULES) $1) || exit; \
+	if [ -n "$$lacks" ]; then \
+		echo "$$python lacks $$lacks; using .venv-cuda$(CUDA)" >&2; \
+		$(MAKE) --no-print-directory .venv-cuda$(CUDA)/.has-$2 >&2 || exit; \
+		python=.venv-cuda$(CUDA)/bin/python; \
+	fi; \
+	PYTHONPATH="$(CURDIR)$${PYTHONPATH:+:$$PYTHONPATH}" $$python
+
+test-gpu: gpu
+	@$(call gpu_python,hypothesis pytest,test) -m pytest -m gpu tests/gpu $(ARGS)
+
+bench-gpu: gpu
+	@$(call gpu_python,torch,bench) -m benchmarks --target cuda $(ARGS)
+
 # Needs uv. Keeps the present versions where it can; ARGS=--upgrade moves them on.
 COMPILE := uv pip compile pyproject.toml --quiet --universal --no-header --no-annotate --python-version 3.11
 pins:
 	$(COMPILE) --extra test --extra lint --output-file requirements.txt $(ARGS)
 	$(COMPILE) --extra bench --constraint requirements.txt --output-file requirements-bench.txt $(ARGS)
 
-.venv/bin/python .venv-bench/bin/python:
+VENVS := .venv .venv-bench .venv-cuda12 .venv-cuda13
+
+$(VENVS:=/bin/python):
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("needs Python 3.11+: make PYTHON=...")'
 	$(PYTHON) -m venv --without-pip $(@:/bin/python=)
 
 # Environments made by other tools may lack pip too.
-.venv/bin/pip3 .venv-bench/bin/pip3: %/bin/pip3: | %/bin/python
+$(VENVS:=/bin/pip3): %/bin/pip3: | %/bin/python
 	$*/bin/python -m ensurepip > /dev/null
 
 # The pins are constraints, so each target installs only what it uses.
@@ -62,3 +92,14 @@ INSTALL := -m pip install --quiet --disable-pip-version-check
 	.venv-bench/bin/python $(INSTALL) --constraint requirements-bench.txt --editable '.[bench]'
 	.venv-bench/bin/python -m pip uninstall --quiet --yes openvino-telemetry
 	@touch $@
+
+# The pins of the CUDA wheels are for one major version, so here the extra chooses them.
+install_cuda = grep -Ev '^(cuda|nvidia)-' requirements.txt > $(@D)/pins.txt && \
+	$(@D)/bin/python $(INSTALL) --constraint $(@D)/pins.txt --editable '.[cuda$*]' $1 && touch $@
+
+.venv-cuda%/.has-test: pyproject.toml requirements.txt | .venv-cuda%/bin/pip3
+	$(call install_cuda,hypothesis pytest)
+
+# PyTorch's default wheels moved to CUDA 13 with 2.11.
+.venv-cuda%/.has-bench: pyproject.toml requirements.txt | .venv-cuda%/bin/pip3
+	$(call install_cuda,torch==$(if $(filter 12,$*),2.10.0,2.13.0))

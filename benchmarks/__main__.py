@@ -3,22 +3,33 @@
 import argparse
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from benchmarks.contest import run_contest
 from benchmarks.folder import Folder
-from benchmarks.machine import describe_machine
+from benchmarks.gpu import Gpu, measure_gpu
+from benchmarks.machine import allowed_cores, describe_machine
 from benchmarks.markdown import as_markdown
 from benchmarks.results import Results, RowResult, Tuning
 from benchmarks.rows import ROWS
 from benchmarks.systems import OURS, SYSTEMS
 from benchmarks.tuning import earlier_tuning, tune
+from benchmarks.workload import Workload
+
+BUDGETS = {"cpu": 30, "cuda": 25}
 
 
 def main() -> int:
     arguments = _parse_arguments()
+    try:
+        gpu = measure_gpu() if arguments.target == "cuda" else None
+    except (ImportError, RuntimeError) as error:
+        print(f"--target cuda needs an NVIDIA GPU, and the extra cuda12 or cuda13: {error}", file=sys.stderr)
+        return 3
     with tempfile.TemporaryDirectory(prefix="fusetune-bench-") as scratch:
-        results = _measure(arguments, arguments.work or Path(scratch))
+        results = _measure(arguments, arguments.work or Path(scratch), gpu)
     print(as_markdown(results))
     if arguments.json:
         arguments.json.parent.mkdir(parents=True, exist_ok=True)
@@ -26,9 +37,13 @@ def main() -> int:
     return 0 if all(OURS in row.fastest_ms() for row in results.rows) else 1
 
 
-def _measure(arguments: argparse.Namespace, work: Path) -> Results:
-    workloads = {name: ROWS[name].workload(arguments.ragged) for name in arguments.names or ROWS}
-    folders = {name: Folder.create(work, workload) for name, workload in workloads.items()}
+def _measure(arguments: argparse.Namespace, work: Path, gpu: Gpu | None) -> Results:
+    target = arguments.target
+    workloads = {name: ROWS[name].workload(arguments.ragged, target) for name in arguments.names or ROWS}
+    with ThreadPoolExecutor(min(allowed_cores(), 4)) as pool:  # each answer may take gigabytes
+        folders = dict(
+            zip(workloads, pool.map(partial(Folder.create, work), workloads.values()), strict=True)
+        )
 
     # All tuning comes first, while no peer's process exists.
     tunings: dict[str, Tuning | None] = {}
@@ -37,14 +52,32 @@ def _measure(arguments: argparse.Namespace, work: Path) -> Results:
             tunings[name] = earlier_tuning(folder)
         else:
             print(f"Tuning {name}", file=sys.stderr)
-            tunings[name] = tune(folder, arguments.budget)
+            tunings[name] = tune(folder, arguments.budget or BUDGETS[target], target)
 
     rows = []
     for name, workload in workloads.items():
         print(f"Timing {name}", file=sys.stderr)
-        timings = run_contest(workload, folders[name], SYSTEMS, arguments.rounds)
-        rows.append(RowResult(name=name, sizes=workload.sizes, tuning=tunings[name], timings=timings))
-    return Results(machine=describe_machine(), rounds=arguments.rounds, ragged=arguments.ragged, rows=rows)
+        timings = run_contest(workload, folders[name], SYSTEMS[target], arguments.rounds)
+        traffic = _traffic_bytes(workload, folders[name]) if gpu and ROWS[name].memory_bound else None
+        row = RowResult(
+            name=name, sizes=workload.sizes, tuning=tunings[name], timings=timings, traffic_bytes=traffic
+        )
+        rows.append(row)
+        # Should the run be cut short, these are left.
+        print("".join(f"  {system}: {ms:.4f} ms" for system, ms in row.fastest_ms().items()), file=sys.stderr)
+    return Results(
+        target=target,
+        machine=describe_machine(),
+        gpu=gpu,
+        rounds=arguments.rounds,
+        ragged=arguments.ragged,
+        rows=rows,
+    )
+
+
+def _traffic_bytes(workload: Workload, folder: Folder) -> int:
+    read = sum(value.nbytes for value in (workload.graph.inputs | workload.graph.weights).values())
+    return read + sum(output.size * 4 for output in folder.answer())  # as float32
 
 
 def _parse_arguments() -> argparse.Namespace:
@@ -52,7 +85,8 @@ def _parse_arguments() -> argparse.Namespace:
         prog="python -m benchmarks", description="Tunes each graph, then times its bundle against the peers."
     )
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: all of {', '.join(ROWS)}")
-    parser.add_argument("--budget", type=float, default=30, help="seconds of tuning per graph (default: 30)")
+    parser.add_argument("--target", choices=SYSTEMS, default="cpu", help="default: cpu")
+    parser.add_argument("--budget", type=float, help="seconds of tuning per graph (default: 30; 25 for cuda)")
     parser.add_argument("--ragged", action="store_true", help="use sizes that no vector width divides")
     parser.add_argument("--rounds", type=int, default=5, help="turns per system (default: 5)")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every figure and report here")
@@ -61,7 +95,7 @@ def _parse_arguments() -> argparse.Namespace:
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.names if name not in ROWS]:
         parser.error(f"no graph is named {', '.join(unknown)}; choose from {', '.join(ROWS)}")
-    if arguments.rounds < 1 or not arguments.budget > 0:
+    if arguments.rounds < 1 or not (arguments.budget is None or arguments.budget > 0):
         parser.error("--rounds and --budget must be positive")
     if arguments.reuse and not arguments.work:
         parser.error("--reuse needs --work")

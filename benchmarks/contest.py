@@ -29,14 +29,17 @@ ENVIRONMENT = {
 
 def run_contest(workload: Workload, folder: Folder, systems: Iterable[str], rounds: int) -> list[Timing]:
     timings = [
-        Timing(system=system, form=form, missing=_what_is_missing(system, folder))
+        Timing(system=system, form=form, missing=_what_is_missing(system, workload, folder))
         for system in systems
-        for form in SYSTEMS[system].forms(workload)
+        for form in SYSTEMS[workload.target][system].forms(workload)
     ]
     with ExitStack() as stack:
         entrants = [
             stack.enter_context(_enter(timing, workload, folder)) for timing in timings if not timing.missing
         ]
+        # They import and load side by side, but compile and autotune alone.
+        for entrant in entrants:
+            entrant.warm_up()
         for round_number in range(rounds):
             # Nobody always follows the same rival.
             for entrant in reversed(entrants) if round_number % 2 else entrants:
@@ -44,10 +47,10 @@ def run_contest(workload: Workload, folder: Folder, systems: Iterable[str], roun
     return timings
 
 
-def _what_is_missing(system: str, folder: Folder) -> str | None:
+def _what_is_missing(system: str, workload: Workload, folder: Folder) -> str | None:
     if system == OURS and not (folder.bundle / "model.py").exists():
         return "no bundle was exported"
-    package = SYSTEMS[system].package
+    package = SYSTEMS[workload.target][system].package
     return None if find_spec(package) else f"{package} is not installed"
 
 
@@ -98,7 +101,13 @@ class _Entrant:
 @contextmanager
 def _enter(timing: Timing, workload: Workload, folder: Folder) -> Iterator[_Entrant]:
     assignment = Assignment(
-        row=workload.name, ragged=workload.ragged, folder=folder.path, system=timing.system, form=timing.form
+        row=workload.name,
+        target=workload.target,
+        ragged=workload.ragged,
+        sizes=workload.sizes,
+        folder=folder.path,
+        system=timing.system,
+        form=timing.form,
     )
     log = folder.path / f"{timing.system}-{timing.form}.log".lower().replace(" ", "")
     inductor_cache = {"TORCHINDUCTOR_CACHE_DIR": str(folder.path.parent / "inductor")}
@@ -118,7 +127,6 @@ def _enter(timing: Timing, workload: Workload, folder: Folder) -> Iterator[_Entr
     ):
         entrant = _Entrant(timing, process, log)
         try:
-            entrant.warm_up()
             yield entrant
         finally:
             entrant.send_signal(signal.SIGKILL)

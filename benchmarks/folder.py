@@ -18,7 +18,8 @@ class Folder:
 
     @classmethod
     def create(cls, work: Path, workload: Workload) -> Self:
-        folder = cls(work.resolve() / (f"{workload.name}-ragged" if workload.ragged else workload.name))
+        name = workload.name + "-cuda" * (workload.target == "cuda") + "-ragged" * workload.ragged
+        folder = cls(work.resolve() / name)
         folder.path.mkdir(parents=True, exist_ok=True)
         onnx.save(workload.graph.model(), folder.graph)
         np.savez(folder.path / "answer.npz", *float64_answer(workload.graph))

@@ -6,8 +6,10 @@ from typing import Any
 from pydantic import BaseModel, computed_field
 
 from benchmarks.accuracy import TOLERANCE
+from benchmarks.gpu import Gpu
 from benchmarks.machine import Machine
-from benchmarks.systems import OURS
+from benchmarks.systems import COMPILED, OURS
+from benchmarks.workload import Target
 
 
 class Timing(BaseModel, ser_json_inf_nan="strings"):
@@ -49,6 +51,8 @@ class RowResult(BaseModel):
     sizes: tuple[int, ...]
     tuning: Tuning | None
     timings: list[Timing]
+    traffic_bytes: int | None = None
+    """Of the inputs, weights and outputs, where they are what bounds the time."""
 
     def fastest_ms(self) -> dict[str, float]:
         """Each system's best form, of those that count."""
@@ -68,12 +72,24 @@ class RowResult(BaseModel):
     @property
     def ratio(self) -> float | None:
         """Best peer / ours: above 1, ours is faster."""
+        return self.ratio_to(self.best_peer) if self.best_peer else None
+
+    def ratio_to(self, peer: str) -> float | None:
         ms = self.fastest_ms()
-        return ms[self.best_peer] / ms[OURS] if self.best_peer and OURS in ms else None
+        return ms[peer] / ms[OURS] if peer in ms and OURS in ms else None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def gb_per_s(self) -> float | None:
+        """Ours."""
+        ms = self.fastest_ms().get(OURS)
+        return self.traffic_bytes / ms / 1e6 if self.traffic_bytes and ms else None
 
 
 class Results(BaseModel):
+    target: Target = "cpu"
     machine: Machine
+    gpu: Gpu | None = None
     rounds: int
     ragged: bool
     rows: list[RowResult]
@@ -86,3 +102,13 @@ class Results(BaseModel):
     @property
     def geometric_mean(self) -> float | None:
         return statistics.geometric_mean(self.ratios) if self.ratios else None
+
+    @property
+    def compiled_ratios(self) -> list[float]:
+        return [ratio for row in self.rows if (ratio := row.ratio_to(COMPILED)) is not None]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def compiled_geometric_mean(self) -> float | None:
+        """torch.compile / ours."""
+        return statistics.geometric_mean(self.compiled_ratios) if self.compiled_ratios else None

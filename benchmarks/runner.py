@@ -1,28 +1,25 @@
 """The process of one system: loads it, then answers each line of input with a timed turn, as JSON."""
 
 import os
-import statistics
 import sys
-import time
 from pathlib import Path
 
-import numpy as np
 from pydantic import BaseModel
 
 from benchmarks.accuracy import relative_error
 from benchmarks.builder import Array
+from benchmarks.clocks import median_seconds
 from benchmarks.folder import Folder
 from benchmarks.rows import ROWS
-from benchmarks.systems import SYSTEMS, Run
-
-WARM_UP_SECONDS = 0.1
-TURN_SECONDS = 0.3
-MIN_CALLS = 3
+from benchmarks.systems import SYSTEMS, Run, System
+from benchmarks.workload import Sizes, Target
 
 
 class Assignment(BaseModel):
     row: str
+    target: Target
     ragged: bool
+    sizes: Sizes
     folder: Path
     system: str
     form: str
@@ -39,26 +36,17 @@ def serve(assignment: Assignment) -> None:
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
 
     folder = Folder(assignment.folder)
-    workload = ROWS[assignment.row].workload(assignment.ragged)
-    run = SYSTEMS[assignment.system].load(workload, folder, assignment.form)
+    workload = ROWS[assignment.row].workload(assignment.ragged, assignment.target, assignment.sizes)
+    system = SYSTEMS[workload.target][assignment.system]
+    run = system.load(workload, folder, assignment.form)
     answer = folder.answer()
     for _ in sys.stdin:
-        print(_take_turn(run, answer).model_dump_json(), file=replies, flush=True)
+        print(_take_turn(system, run, answer, workload.target).model_dump_json(), file=replies, flush=True)
 
 
-def _take_turn(run: Run, answer: list[Array]) -> Turn:
-    _time_calls(run, WARM_UP_SECONDS)
-    seconds = statistics.median(_time_calls(run, TURN_SECONDS))
-    return Turn(ms=seconds * 1e3, error=relative_error([np.asarray(output) for output in run()], answer))
-
-
-def _time_calls(run: Run, duration: float) -> list[float]:
-    times: list[float] = []
-    deadline = time.perf_counter() + duration
-    while (start := time.perf_counter()) < deadline or len(times) < MIN_CALLS:
-        run()
-        times.append(time.perf_counter() - start)
-    return times
+def _take_turn(system: System, run: Run, answer: list[Array], target: Target) -> Turn:
+    seconds = median_seconds(run, target)
+    return Turn(ms=seconds * 1e3, error=relative_error([system.to_host(output) for output in run()], answer))
 
 
 if __name__ == "__main__":

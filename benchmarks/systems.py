@@ -2,9 +2,10 @@
 
 import runpy
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -12,27 +13,43 @@ import numpy as np
 from benchmarks.builder import Array, aligned
 from benchmarks.folder import Folder
 from benchmarks.machine import allowed_cores
-from benchmarks.workload import Workload
+from benchmarks.workload import Target, Workload
 
 OURS = "fusetune"
+COMPILED = "torch.compile"
 
 Run = Callable[[], Sequence[Any]]
-"""One inference. It returns the outputs as anything that `np.asarray` takes."""
+"""One inference. It returns the outputs as the system's own arrays."""
 
 
 @dataclass(frozen=True)
 class System:
     load: Callable[[Workload, Folder, str], Run]
     package: str
-    runs_torch_forms: bool = False
+    forms: Callable[[Workload], Iterable[str]] = lambda _: ["onnx"]
+    to_host: Callable[[Any], Array] = np.asarray
 
-    def forms(self, workload: Workload) -> list[str]:
-        return list(workload.torch_forms) if self.runs_torch_forms else ["onnx"]
+
+def _model(folder: Folder) -> Any:
+    return runpy.run_path(str(folder.bundle / "model.py"))["Model"]()
 
 
 def _bundle(workload: Workload, folder: Folder, form: str) -> Run:
-    model = runpy.run_path(str(folder.bundle / "model.py"))["Model"]()
-    return partial(model, *workload.graph.inputs.values())
+    return partial(_model(folder), *workload.graph.inputs.values())
+
+
+def _cuda_bundle(workload: Workload, folder: Folder, form: str) -> Run:
+    import cupy
+
+    return partial(_model(folder), *map(cupy.asarray, workload.graph.inputs.values()))
+
+
+def _cupy(workload: Workload, folder: Folder, form: str) -> Run:
+    import cupy
+    from cupyx.scipy import special
+
+    arrays = [cupy.asarray(value) for value in (workload.graph.inputs | workload.graph.weights).values()]
+    return lambda: [workload.forms.array(cupy, special, *arrays)]
 
 
 def _onnx_runtime(workload: Workload, folder: Folder, form: str) -> Run:
@@ -77,11 +94,11 @@ def _pytorch(workload: Workload, folder: Folder, form: str, *, compiled: bool) -
 
     torch.set_num_threads(allowed_cores())
     torch.set_grad_enabled(False)
-    function = workload.torch_forms[form]
-    inputs = [torch.from_numpy(value) for value in workload.graph.inputs.values()]
+    function = workload.forms.torch[form]
+    inputs = [torch.from_numpy(value).to(workload.target) for value in workload.graph.inputs.values()]
     # Freezing treats parameters as constants, but not plain tensors.
     weights = [
-        torch.nn.Parameter(torch.tensor(value), requires_grad=False)
+        torch.nn.Parameter(torch.tensor(value, device=workload.target), requires_grad=False)
         for value in workload.graph.weights.values()
     ]
 
@@ -90,13 +107,32 @@ def _pytorch(workload: Workload, folder: Folder, form: str, *, compiled: bool) -
 
     if not compiled:
         return partial(forward, *inputs)
-    return partial(torch.compile(forward, mode="max-autotune", fullgraph=True, dynamic=False), *inputs)
+    # A CUDA graph would first copy the inputs into buffers of its own.
+    mode = "max-autotune" if workload.target == "cpu" else "max-autotune-no-cudagraphs"
+    return partial(torch.compile(forward, mode=mode, fullgraph=True, dynamic=False), *inputs)
 
 
-SYSTEMS = {
-    OURS: System(_bundle, "numpy"),
-    "ONNX Runtime": System(_onnx_runtime, "onnxruntime"),
-    "OpenVINO": System(_openvino, "openvino"),
-    "PyTorch": System(partial(_pytorch, compiled=False), "torch", runs_torch_forms=True),
-    "torch.compile": System(partial(_pytorch, compiled=True), "torch", runs_torch_forms=True),
+def _torch_system(*, compiled: bool) -> System:
+    return System(
+        partial(_pytorch, compiled=compiled),
+        "torch",
+        forms=lambda workload: workload.forms.torch,
+        to_host=lambda tensor: tensor.cpu().numpy(),
+    )
+
+
+_TORCH_SYSTEMS = {"PyTorch": _torch_system(compiled=False), COMPILED: _torch_system(compiled=True)}
+
+SYSTEMS: dict[Target, dict[str, System]] = {
+    "cpu": {
+        OURS: System(_bundle, "numpy"),
+        "ONNX Runtime": System(_onnx_runtime, "onnxruntime"),
+        "OpenVINO": System(_openvino, "openvino"),
+        **_TORCH_SYSTEMS,
+    },
+    "cuda": {
+        OURS: System(_cuda_bundle, "cupy", to_host=methodcaller("get")),
+        "CuPy": System(_cupy, "cupy", forms=lambda _: ["array"], to_host=methodcaller("get")),
+        **_TORCH_SYSTEMS,
+    },
 }

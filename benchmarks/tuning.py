@@ -6,15 +6,17 @@ import shutil
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 from benchmarks.folder import Folder
 from benchmarks.results import Tuning
+from benchmarks.workload import Target
 
 RECORD = "tuning.json"
+# Not the script, which a checkout that is not installed lacks.
+_FUSETUNE = [sys.executable, "-c", "from service.cli import main; main()"]
 
 
-def tune(folder: Folder, budget: float) -> Tuning:
+def tune(folder: Folder, budget: float, target: Target) -> Tuning:
     home = folder.path / "home"
     for earlier in (home, folder.bundle):
         if earlier.exists():
@@ -22,12 +24,11 @@ def tune(folder: Folder, budget: float) -> Tuning:
     # The caller's settings could name a server, or a database that knows the graph.
     environment = {name: value for name, value in os.environ.items() if not name.startswith("FUSETUNE_")}
     environment["FUSETUNE_HOME"] = str(home)
-    script = Path(sys.executable).with_name("fusetune")
-    options = ["--budget", f"{budget:g}", "--export", str(folder.bundle), "--json"]
+    options = ["--target", target, "--budget", f"{budget:g}", "--export", str(folder.bundle), "--json"]
 
     start = time.perf_counter()
     try:
-        report, failure = _report_of([str(script), "tune", str(folder.graph), *options], environment), None
+        report, failure = _report_of([*_FUSETUNE, "tune", str(folder.graph), *options], environment), None
     except (OSError, ValueError) as error:
         report, failure = None, str(error)
     tuning = Tuning(budget=budget, seconds=time.perf_counter() - start, report=report, failure=failure)

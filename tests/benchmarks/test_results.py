@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from benchmarks.accuracy import relative_error
+from benchmarks.gpu import Gpu
 from benchmarks.machine import describe_machine
 from benchmarks.markdown import as_markdown
 from benchmarks.results import Results, RowResult, Timing, Tuning
@@ -78,3 +79,16 @@ def test_peers_that_do_not_count_are_reported():
     assert "| bag | 2.000 | wrong | missing | 5.000 | failed | 2.50x | 31.2 |" in text
     assert "bag, torch.compile (onnx): no C++ compiler" in text
     assert json.loads(measured.model_dump_json())["rows"][0]["timings"][1]["error"] == "Infinity"
+
+
+def test_gpu_results_give_the_share_of_copy_bandwidth_and_both_means():
+    compute_bound = row(timing("fusetune", 2), timing("CuPy", 1), timing("torch.compile", 16))
+    memory_bound = row(timing("fusetune", 1), timing("torch.compile", 2))
+    memory_bound.traffic_bytes = 900_000_000
+    gpu = Gpu(name="Made-up", l2_mib=50, cupy="14", copy_gb_per_s=1000)
+    text = as_markdown(results(memory_bound, compute_bound).model_copy(update={"target": "cuda", "gpu": gpu}))
+
+    assert "| bag | 1.000 | n/a | n/a | 2.000 | 2.00x | 31.2 | 90% |" in text
+    assert "| bag | 2.000 | 1.000 | n/a | 16.000 | 0.50x | 31.2 | n/a |" in text
+    assert "best peer / ours: **1.00x**" in text
+    assert "torch.compile / ours: **4.00x**" in text

@@ -1,3 +1,5 @@
+from unittest.mock import Mock
+
 import numpy as np
 import onnx
 import pytest
@@ -37,8 +39,41 @@ def test_graph_passes_the_onnx_checker(name, ragged):
 def test_answer_is_the_stated_formula_to_float64_precision(name):
     row = ROWS[name]
     graph = GraphBuilder(name)
-    row.define(graph, *range(5, 5 + len(row.sizes)))
+    row.define(graph, *range(5, 5 + len(row.sizes["cpu"][0])))
     values = (graph.inputs | graph.weights).values()
     expected = FORMULAS[name](*(v.astype(np.float64) if v.dtype == np.float32 else v for v in values))
 
     assert relative_error(float64_answer(graph), [expected]) < 1e-13
+
+
+@pytest.mark.parametrize("name", ROWS)
+def test_array_form_is_accurate_and_stays_in_float32(name):
+    row = ROWS[name]
+    workload = row.workload(False, "cuda", tuple(range(5, 5 + len(row.sizes["cuda"][0]))))
+    got = workload.forms.array(np, special, *(workload.graph.inputs | workload.graph.weights).values())
+
+    assert got.dtype == np.float32
+    assert relative_error([got], float64_answer(workload.graph)) < 1e-6
+
+
+class Weightless(GraphBuilder):
+    """Keeps shapes, with no memory behind them."""
+
+    def __init__(self):
+        super().__init__("weightless")
+        self.random = Mock()
+        self.random.dirichlet = lambda alpha, rows: Mock(astype=lambda _: self.normal(rows, len(alpha)))
+        self.random.integers = lambda _, size, dtype: np.broadcast_to(dtype(0), size)
+
+    def normal(self, *shape):
+        return np.broadcast_to(np.float32(0), shape)
+
+    input = GraphBuilder.weight
+
+
+@pytest.mark.parametrize("ragged", [False, True])
+@pytest.mark.parametrize("name", [name for name, row in ROWS.items() if row.memory_bound])
+def test_memory_bound_row_outgrows_any_l2(name, ragged):
+    graph = Weightless()
+    ROWS[name].define(graph, *ROWS[name].sizes["cuda"][ragged])
+    assert 256 << 20 <= sum(value.nbytes for value in graph.weights.values()) < 280 << 20

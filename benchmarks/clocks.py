@@ -1,0 +1,63 @@
+"""Times calls, on the host or on a GPU. A clock returns the seconds of one call."""
+
+import statistics
+import time
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from benchmarks.workload import Target
+
+Call = Callable[[], object]
+
+MIN_READINGS = 3
+CALLS_PER_BATCH = 10
+_HOLD_SOURCE = """
+extern "C" __global__ void hold() {
+    const long long start = clock64();
+    while (clock64() - start < 10000000) {}
+}
+"""
+
+
+def median_seconds(call: Call, target: Target) -> float:
+    """Of one call, after warming up."""
+    clock, warm_up, duration = (_host_clock, 0.1, 0.3) if target == "cpu" else (_gpu_clock, 0.05, 0.1)
+    _readings(clock, call, warm_up)
+    return statistics.median(_readings(clock, call, duration))
+
+
+def _readings(clock: Callable[[Call], float], call: Call, duration: float) -> list[float]:
+    readings: list[float] = []
+    deadline = time.perf_counter() + duration
+    while time.perf_counter() < deadline or len(readings) < MIN_READINGS:
+        readings.append(clock(call))
+    return readings
+
+
+def _host_clock(call: Call) -> float:
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def _gpu_clock(call: Call) -> float:
+    """CuPy and PyTorch both launch on CUDA's default stream, so these events time either."""
+    import cupy
+
+    start, end = cupy.cuda.Event(), cupy.cuda.Event()
+    # The GPU is kept busy while the calls are queued, so that it never waits for Python between them.
+    _hold_kernel()((1,), (1,), ())
+    start.record()
+    for _ in range(CALLS_PER_BATCH):
+        call()
+    end.record()
+    end.synchronize()
+    return float(cupy.cuda.get_elapsed_time(start, end)) / 1e3 / CALLS_PER_BATCH
+
+
+@cache
+def _hold_kernel() -> Any:
+    import cupy
+
+    return cupy.RawKernel(_HOLD_SOURCE, "hold")

@@ -1,0 +1,3 @@
+from scipy import special
+
+__all__ = ["special"]
