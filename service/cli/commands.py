@@ -40,6 +40,7 @@ def report_on_graph(
     budget: p.Budget = None,
     retune: p.Retune = False,
     target: p.Target = None,
+    arch: p.Arch = None,
     threads: p.Threads = None,
     device: p.Device = None,
     format: p.Format = None,
@@ -72,6 +73,7 @@ def report_on_graph(
         budget=budget,
         retune=retune,
         target=target,
+        arch=arch,
         threads=threads,
         device=device,
         rewrites=not no_rewrites,
@@ -81,6 +83,19 @@ def report_on_graph(
     place, request = place_for(server), Request(task, graph, constants, inputs)
     report = place.predict(request) if command == "predict" else place.run(request, export)
     print_report(report, as_json=as_json, exported=export)
+
+
+@app.command()
+def doctor(as_json: Annotated[bool, typer.Option("--json", help="Print it as JSON.")] = False) -> None:
+    """List compilers, devices and rooflines, and what is missing."""
+    from service.cli.doctor import render_diagnosis
+    from service.cli.page import print_json, print_page
+    from tuner.search.diagnosis import diagnose
+
+    if as_json:
+        print_json(diagnose())
+    else:
+        print_page(render_diagnosis(diagnose()))
 
 
 @app.command()

@@ -1,29 +1,34 @@
 """How numbers are written. Whatever was not measured starts with a tilde."""
 
 import math
+from typing import Literal
 
 from tuner.report import Source
 
 
+def marked(value: float, source: Source | Literal["nominal"]) -> str:
+    return f"{'' if source == 'measured' else '~'}{_three_digits(value)}"
+
+
 def duration(ms: float, source: Source) -> str:
     value, unit = (ms / 1e3, "s") if ms >= 1e3 else (ms, "ms") if ms >= 0.1 else (ms * 1e3, "us")
-    return f"{_mark(source)}{_three_digits(value)} {unit}"
+    return f"{marked(value, source)} {unit}"
 
 
 def ratio(value: float, source: Source) -> str:
-    return f"{_mark(source)}{_three_digits(value)}x"
+    return f"{marked(value, source)}x"
 
 
 def interval(low: float, high: float, source: Source) -> str:
-    return f"{_mark(source)}{_three_digits(low)}-{_three_digits(high)}"
+    return f"{marked(low, source)}-{_three_digits(high)}"
 
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def _mark(source: Source) -> str:
-    return "" if source == "measured" else "~"
+def processors(target: str, number: int) -> str:
+    return count(number, "multiprocessor" if target == "cuda" else "thread")
 
 
 def _three_digits(value: float) -> str:

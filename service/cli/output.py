@@ -1,15 +1,15 @@
 """Prints a report, for a person or for a program."""
 
-import json
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from rich.console import Console, Group, RenderableType
+from rich.console import Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
 from service.cli import figures
+from service.cli.page import plain_table, plain_text, print_json, print_page
 from service.cli.text import printable
 from tuner.options import PlanName
 from tuner.report import Fusion, PlanSummary, Report, Source, Verdict
@@ -22,50 +22,34 @@ _VERDICT_STYLES: dict[Verdict, str] = {
     "unsupported": "dim",
 }
 _BASELINES: tuple[PlanName, ...] = ("unfused", "tvm")
-_MAX_WIDTH = 120
 _MAX_GROUPS_SHOWN = 12
 
 
 def print_report(report: Report, *, as_json: bool, exported: Path | None = None) -> None:
     if as_json:
-        # Escaped to ASCII, so that no control code reaches a terminal and no locale matters.
-        print(json.dumps(json.loads(report.model_dump_json()), indent=2), flush=True)
+        print_json(report)
     else:
-        console = Console()
-        console.width = min(console.width, _MAX_WIDTH)
-        with console.capture() as capture:
-            console.print(render(report))
-        page = "\n".join(line.rstrip() for line in capture.get().splitlines())
-        print(page.encode(console.encoding, "backslashreplace").decode(console.encoding), flush=True)
+        print_page(render(report))
     if exported is not None:
         print(f"Wrote the bundle to {printable(str(exported))}", file=sys.stderr)
 
 
 def render(report: Report) -> RenderableType:
-    fusions = _fusions(report.fusions) if report.fusions else _text("This graph has nothing to fuse.")
+    fusions = _fusions(report.fusions) if report.fusions else plain_text("This graph has nothing to fuse.")
     return Group(*_headline(report), "", fusions, "", _plans(report), "", *_footer(report))
-
-
-def _text(content: str, style: str = "") -> Text:
-    """Everything from a report goes through here, so no name is read as markup or as a control code."""
-    return Text(printable(content), style)
-
-
-def _table(*columns: Column) -> Table:
-    return Table(*columns, box=None, pad_edge=False, header_style="underline")
 
 
 def _headline(report: Report) -> Iterator[Text]:
     device, best = report.device, report.plans["best"]
-    where = f" on {device.name} ({device.target}, {figures.count(device.threads, 'thread')})"
-    yield _text(report.graph.name, "bold") + _text(where)
+    where = f" on {device.name} ({device.target}, {figures.processors(device.target, device.threads)})"
+    yield plain_text(report.graph.name, "bold") + plain_text(where)
     summary = (
         f"Best plan: {figures.duration(best.ms, best.source)} in {figures.count(best.kernels, 'kernel')}"
     )
-    yield _text(f"{summary} ({best.source})", "bold")
+    yield plain_text(f"{summary} ({best.source})", "bold")
     for name in _BASELINES:
         if name in report.plans:
-            yield _text(f"  {_comparison(best, name, report.plans[name])}")
+            yield plain_text(f"  {_comparison(best, name, report.plans[name])}")
 
 
 def _comparison(best: PlanSummary, name: str, other: PlanSummary) -> str:
@@ -79,7 +63,7 @@ def _comparison(best: PlanSummary, name: str, other: PlanSummary) -> str:
 
 
 def _fusions(fusions: list[Fusion]) -> Table:
-    table = _table(
+    table = plain_table(
         Column("Fusion", overflow="fold", ratio=2),
         Column("Verdict", no_wrap=True),
         Column("Speed-up", no_wrap=True),
@@ -89,10 +73,10 @@ def _fusions(fusions: list[Fusion]) -> Table:
     table.expand = True
     for fusion in fusions:
         table.add_row(
-            _text(f"{fusion.producer} {'+' if fusion.how == 'sibling' else '->'} {fusion.consumer}"),
+            plain_text(f"{fusion.producer} {'+' if fusion.how == 'sibling' else '->'} {fusion.consumer}"),
             _verdict(fusion),
             _speedup(fusion),
-            _text(fusion.how or ""),
+            plain_text(fusion.how or ""),
             _why(fusion),
         )
     return table
@@ -100,37 +84,37 @@ def _fusions(fusions: list[Fusion]) -> Table:
 
 def _verdict(fusion: Fusion) -> Text:
     if fusion.source == "measured" or fusion.speedup is None:
-        return _text(fusion.verdict, _VERDICT_STYLES[fusion.verdict])
-    return _text(f"{fusion.verdict}?", "italic")
+        return plain_text(fusion.verdict, _VERDICT_STYLES[fusion.verdict])
+    return plain_text(f"{fusion.verdict}?", "italic")
 
 
 def _speedup(fusion: Fusion) -> Text:
     if fusion.speedup is None:
         return Text()
     measured = fusion.source == "measured"
-    lines = [_text(figures.ratio(fusion.speedup, fusion.source), "bold" if measured else "italic")]
+    lines = [plain_text(figures.ratio(fusion.speedup, fusion.source), "bold" if measured else "italic")]
     if fusion.interval is not None:
-        lines.append(_text(figures.interval(*fusion.interval, fusion.source), "dim"))
+        lines.append(plain_text(figures.interval(*fusion.interval, fusion.source), "dim"))
     if not measured:
-        lines.append(_text(fusion.source, "italic"))
+        lines.append(plain_text(fusion.source, "italic"))
     return Text("\n").join(lines)
 
 
 def _why(fusion: Fusion) -> Text:
-    lines = [_text(fusion.reason)]
+    lines = [plain_text(fusion.reason)]
     if fusion.also:
         edges = ", ".join(f"{producer} -> {consumer}" for producer, consumer in fusion.also)
-        lines.append(_text(f"together with: {edges}", "dim"))
+        lines.append(plain_text(f"together with: {edges}", "dim"))
     for label, measured in (("also tried", True), ("not tried", False)):
         ways = [way for way in fusion.alternatives if (way.source == "measured") == measured]
         if ways:
             times = ", ".join(f"{way.how} {figures.duration(way.ms, way.source)}" for way in ways)
-            lines.append(_text(f"{label}: {times}", "dim"))
+            lines.append(plain_text(f"{label}: {times}", "dim"))
     return Text("\n").join(lines)
 
 
 def _plans(report: Report) -> Table:
-    table = _table(
+    table = plain_table(
         Column("Plan", no_wrap=True),
         Column("Time", justify="right", no_wrap=True),
         Column("Source", no_wrap=True),
@@ -148,22 +132,22 @@ def _plans(report: Report) -> Table:
             str(plan.kernels),
             " ".join(groups),
         )
-        table.add_row(*map(_text, cells), style="bold" if name == "best" else None)
+        table.add_row(*map(plain_text, cells), style="bold" if name == "best" else None)
     return table
 
 
 def _footer(report: Report) -> Iterator[Text]:
     for note in report.notes:
-        yield _text(f"Note: {note}")
+        yield plain_text(f"Note: {note}")
     if any(fusion.interval for fusion in report.fusions):
-        yield _text("Speed-up is split time over fused time, above its 95% interval.", "dim")
+        yield plain_text("Speed-up is split time over fused time, above its 95% interval.", "dim")
     if _has_estimates(report):
-        yield _text("~ and ? mark estimates, which were not measured.", "dim")
+        yield plain_text("~ and ? mark estimates, which were not measured.", "dim")
     trials, model = report.trials, report.model
     summary = f"Trials: {trials.measured} measured, {trials.reused} reused, {trials.failed} failed."
     if model is not None:
         summary += f" Cost model {model.id}, trained on {figures.count(model.trained_on, 'trial')}."
-    yield _text(summary, "dim")
+    yield plain_text(summary, "dim")
 
 
 def _has_estimates(report: Report) -> bool:

@@ -18,7 +18,11 @@ Inputs = Annotated[
 ]
 
 Target = Annotated[str | None, Option(metavar="cpu|cuda", help="The kind of device. Default: cpu.")]
-Threads = Annotated[int | None, Option(metavar="N", help="Default: all allowed cores.")]
+Arch = Annotated[
+    str | None,
+    Option(metavar="sm_80|sm_90", help="Predict or build for such a GPU, without one. Implies cuda."),
+]
+Threads = Annotated[int | None, Option(metavar="N", help="For a CPU. Default: all allowed cores.")]
 Device = Annotated[
     str | None, Option(metavar="NAME", help="A device known to the log, in place of the local one.")
 ]

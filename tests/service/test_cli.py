@@ -59,6 +59,7 @@ def test_every_option_of_tune_arrives_and_json_stands_alone(anywhere, tmp_path):
         "budget": 2,
         "retune": True,
         "target": "cpu",
+        "arch": None,
         "threads": 3,
         "device": "epyc",
         "format": "json",
@@ -80,6 +81,16 @@ def test_build_only_builds(anywhere, tmp_path):
     assert (tmp_path / "out/model.c").read_text() == "/* build fused */"
 
 
+@pytest.mark.parametrize("command", ["predict bag.json", "build bag.json --export out"])
+def test_arch_implies_cuda(anywhere, command):
+    options = received(json.loads(anywhere(f"{command} --arch sm_90 --json").out))
+    assert (options["target"], options["arch"]) == ("cuda", "sm_90")
+
+
+def test_a_gpu_has_multiprocessors(fusetune):
+    assert "(cuda, 2 multiprocessors)" in fusetune("predict bag.json --arch sm_80").out
+
+
 def test_predict_reads_standard_input(anywhere):
     result = anywhere("predict - --json", stdin="{}")
     assert (received(json.loads(result.out))["call"], result.err) == ("predict", "")
@@ -95,6 +106,8 @@ def test_predict_reads_standard_input(anywhere):
         ("tune - --dim N", {}, 2, "NAME=N"),
         ("tune - --plan quickest", {}, 2, "option plan"),
         ("tune - --export bag.json", {}, 2, "is a file"),
+        ("predict - --arch sm_35", {}, 2, "option arch"),
+        ("predict - --arch sm_90 --target cpu", {}, 2, "option arch"),
         ("build -", {}, 2, "--export"),
         ("tune - --target cuda", {}, 3, "no CUDA device"),
         ("predict - --target cuda", {}, 3, "no CUDA device"),

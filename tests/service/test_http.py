@@ -156,3 +156,14 @@ def test_health_and_the_list_of_routes(server):
     assert server.http.get("/healthz").json() == {"status": "ok"}
     routes = {"/v1/jobs", "/v1/jobs/{job_id}", "/v1/jobs/{job_id}/bundle", "/v1/predict", "/healthz"}
     assert server.http.get("/openapi.json").json()["paths"].keys() == routes
+
+
+def test_arch_alone_means_the_target_cuda(server):
+    report = server.job(server.submit({}, kind="build", arch="sm_80"))["report"]
+    assert {"target": "cuda", "arch": "sm_80"}.items() <= received(report).items()
+
+
+def test_arch_is_refused_for_the_cpu(server):
+    response = server.http.post("/v1/predict", json={"graph": {}, "arch": "sm_80", "target": "cpu"})
+    assert response.status_code == 422
+    assert "option arch" in response.json()["detail"]

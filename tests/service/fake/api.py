@@ -73,7 +73,7 @@ def _wait_at(gate):
 
 
 def _answer(call, graph, options, export, **received):
-    if options["target"] == "cuda":
+    if options["target"] == "cuda" and (call == "tune" or not options["arch"]):
         raise UnavailableError("no CUDA device")
     if export is not None:
         Path(export).mkdir(exist_ok=True)
@@ -82,7 +82,7 @@ def _answer(call, graph, options, export, **received):
     plan = {"kernels": 1, "ms": 2.2, "source": "measured", "groups": [["rows", "total"]]}
     return Report(
         graph={"name": graph.name, "hash": "9f2c"},
-        device={"target": "cpu", "name": "Fake", "threads": 2},
+        device={"target": options["target"], "name": "Fake", "threads": 2},
         plans={"best": plan},
         fusions=[],
         trials={},
