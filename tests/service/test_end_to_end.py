@@ -19,7 +19,8 @@ row_maxima (float[N, 96] x) => (float[N] peak) {
 
 
 @pytest.fixture
-def installation(tmp_path):
+def installation(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     with Installation(tmp_path, fake=False) as installation:
         yield installation
 
@@ -61,6 +62,10 @@ def test_tuning_on_a_server_then_building_from_its_log(installation, model, tmp_
 
     unbound = installation.run("tune", model, *remote)
     assert (unbound.returncode, unbound.stderr) == (2, installation.run("tune", model).stderr)
+
+    no_gpu = installation.run("tune", *graph, *remote, "--target", "cuda")
+    assert (no_gpu.returncode, no_gpu.stdout) == (3, "")
+    assert "CuPy" in no_gpu.stderr or "NVIDIA driver" in no_gpu.stderr
 
 
 def test_tuning_in_this_process(installation, model, tmp_path):
