@@ -8,8 +8,11 @@ import safetensors.numpy
 
 from tuner.errors import InputError
 from tuner.frontends.arrays import read_arrays
+from tuner.graph.tensor import DType
 
 ARRAYS = {"layer.0/w": np.float32([[1, 2, 3], [4, 5, 6]]), "ids": np.int64([3]), "on": np.array(True)}
+ARRAYS |= {half: np.array([[0.1, -3]], DType(half).numpy) for half in ("float16", "bfloat16")}
+ARRAYS |= {"empty": np.zeros((0, 2), np.float32)}
 
 
 def npz(arrays, save=np.savez):

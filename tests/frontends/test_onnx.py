@@ -124,14 +124,14 @@ def test_operations_take_their_nodes_names():
 
 def test_everything_unsupported_is_listed_at_once():
     made = model(
-        """g (float[2] x, float16[2] h) => (float[2] y) <double d = {1}, uint8 unused = {1}> {
+        """g (float[2] x, int8[2] h) => (float[2] y) <double d = {1}, uint8 unused = {1}> {
         a = Det(x) b = Det(d) c = custom.Relu(x) e = Cast<to = 2>(x) y = Gelu(x) }"""
     )
     with pytest.raises(InputError) as caught:
         read(made)
     assert str(caught.value) == (
         "not supported: operator 'Det' in 'a', 'b'; operator 'custom.Relu' in 'c'; type uint8 in 'e'; "
-        "operator 'Gelu' before its opset (the model's is 18) in 'y'; type float16 in 'h'; type double in 'd'"
+        "operator 'Gelu' before its opset (the model's is 18) in 'y'; type int8 in 'h'; type double in 'd'"
     )
 
 

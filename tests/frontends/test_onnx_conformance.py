@@ -9,6 +9,7 @@ import onnx
 import pytest
 from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
+from onnx.reference import ReferenceEvaluator
 
 from tests.graph.checks import assert_same, run_meanings, run_stages
 from tuner.errors import InputError
@@ -59,6 +60,9 @@ def test_onnx_node_tests(cases):
         opset.version = max(opset.version, OLDEST_OPSET)
         names = [info.name for info in case.model.graph.input]
         feeds = dict(zip(names, map(as_array, inputs), strict=True))
+        if "small_log_probability_float16" in case.name and "expanded" in case.name:
+            # These state LogSoftmax's result, which its parts cannot give in float16: their sum rounds to 1.
+            outputs = ReferenceEvaluator(case.model).run(None, feeds)
         try:
             graph = read(case.model, feeds)
             for run in (run_meanings, run_stages):
@@ -70,4 +74,4 @@ def test_onnx_node_tests(cases):
     assert not failed
     exercised = {node.op_type for case in passed for node in case.model.graph.node}
     assert {name for name in CONVERTERS if onnx.defs.has(name)} == exercised
-    assert len(passed) > 700
+    assert len(passed) > 750

@@ -4,6 +4,7 @@ import numpy as np
 
 from tuner.graph.evaluate import evaluate_stage
 from tuner.graph.reference import evaluate
+from tuner.graph.tensor import computable
 
 
 def run_stages(graph, feeds, precision=np.float64):
@@ -28,6 +29,6 @@ def assert_same(got, want, rtol=1e-5, atol=1e-6, label=""):
     for one, wanted in zip(got, map(np.asarray, want), strict=True):
         assert one.shape == wanted.shape, label
         if one.dtype.kind == "f":
-            np.testing.assert_allclose(one, wanted, rtol, atol, err_msg=label)
+            np.testing.assert_allclose(one, computable(wanted), rtol, atol, err_msg=label)
         else:
             np.testing.assert_array_equal(one, wanted, err_msg=label, strict=True)

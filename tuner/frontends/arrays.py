@@ -5,10 +5,29 @@ import zipfile
 
 import numpy as np
 import psutil
-import safetensors.numpy
+import safetensors
+from numpy.typing import DTypeLike
 
 from tuner.errors import InputError
-from tuner.graph.tensor import Array
+from tuner.graph.tensor import Array, DType
+
+_SAFETENSORS_TYPES: dict[str, DTypeLike] = {
+    "F64": np.float64,
+    "F32": np.float32,
+    "F16": np.float16,
+    "BF16": DType.BFLOAT16.numpy,
+    "I64": np.int64,
+    "I32": np.int32,
+    "I16": np.int16,
+    "I8": np.int8,
+    "U64": np.uint64,
+    "U32": np.uint32,
+    "U16": np.uint16,
+    "U8": np.uint8,
+    "BOOL": np.bool_,
+}
+_BFLOAT16_IN_NPZ = np.dtype("V2")
+"""The format has no name for bfloat16, and NumPy saves it as two opaque bytes."""
 
 
 def read_arrays(data: bytes) -> dict[str, Array]:
@@ -29,10 +48,12 @@ def read_arrays(data: bytes) -> dict[str, Array]:
 
 
 def _read_safetensors(data: bytes) -> dict[str, Array]:
-    try:
-        return safetensors.numpy.load(data)
-    except KeyError as error:
-        raise InputError(f"the .safetensors file holds type {error}, which is not supported") from None
+    arrays: dict[str, Array] = {}
+    for name, entry in safetensors.deserialize(data):  # type: ignore[no-untyped-call]
+        if (code := entry["dtype"]) not in _SAFETENSORS_TYPES:
+            raise InputError(f"the .safetensors file holds type {code!r}, which is not supported")
+        arrays[name] = np.frombuffer(entry["data"], _SAFETENSORS_TYPES[code]).reshape(entry["shape"])
+    return arrays
 
 
 def _read_npz(data: bytes) -> dict[str, Array]:
@@ -50,7 +71,8 @@ def _read_npz(data: bytes) -> dict[str, Array]:
                 raise InputError(f"the .npz file holds {name!r} twice")
             with archive.open(member) as stream:
                 try:
-                    arrays[name] = np.lib.format.read_array(stream, allow_pickle=False)
+                    array = np.lib.format.read_array(stream, allow_pickle=False)
                 except (ValueError, MemoryError) as error:
                     raise InputError(f"cannot read {name!r} in the .npz file: {error}") from None
+            arrays[name] = array.view(DType.BFLOAT16.numpy) if array.dtype == _BFLOAT16_IN_NPZ else array
     return arrays

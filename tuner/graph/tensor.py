@@ -39,6 +39,10 @@ class DType(StrEnum):
         """Values of a half type are stored, moved and selected. Arithmetic on them is in float32."""
         return self in (DType.FLOAT16, DType.BFLOAT16)
 
+    @property
+    def float_limits(self) -> "np.finfo[Any]":
+        return ml_dtypes.finfo(self.numpy)  # type: ignore[no-untyped-call]
+
     def round(self, value: Scalar) -> Scalar:
         """The value of this type that stands for `value`."""
         with np.errstate(over="ignore"):

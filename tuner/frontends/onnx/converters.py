@@ -9,7 +9,16 @@ import numpy as np
 from tuner.errors import InputError
 from tuner.frontends.onnx.node import Node
 from tuner.frontends.onnx.protos import DTYPES, array_of
-from tuner.graph.operators.rules import ANY, NUMBERS, check_rank, check_types, describe, dimension, dimensions
+from tuner.graph.operators.rules import (
+    ANY,
+    FLOATS,
+    NUMBERS,
+    check_rank,
+    check_types,
+    describe,
+    dimension,
+    dimensions,
+)
 from tuner.graph.tensor import DType, Scalar, Tensor
 
 Converter = Callable[[Node], None]
@@ -101,9 +110,23 @@ def _gated(activation: str, node: Node) -> None:
 def _pow(node: Node) -> None:
     base, exponent = node.operands
     power = node.number(exponent) if exponent.rank <= base.rank else exponent
-    if base.dtype.is_float and isinstance(power, Tensor) and not power.dtype.is_float:
-        power = node.step("cast", power, to=base.dtype)
-    node.emit("pow", base, power)
+    if not base.dtype.is_float or _has_type(power, base.dtype):
+        node.emit("pow", base, power)
+    elif base.dtype.is_half:  # the exponent must not be rounded to the base's type
+        result = node.step("pow", _as_float32(node, base), _as_float32(node, power))
+        node.emit("cast", result, to=base.dtype)
+    else:
+        node.emit("pow", base, _as_float32(node, power))
+
+
+def _has_type(operand: Tensor | Scalar, dtype: DType) -> bool:
+    return operand.dtype is dtype if isinstance(operand, Tensor) else dtype.round(operand) == operand
+
+
+def _as_float32(node: Node, operand: Tensor | Scalar) -> Tensor | Scalar:
+    if isinstance(operand, Tensor) and operand.dtype is not DType.FLOAT32:
+        return node.step("cast", operand, to=DType.FLOAT32)
+    return operand
 
 
 def _mod(node: Node) -> None:
@@ -113,11 +136,11 @@ def _mod(node: Node) -> None:
 def _clip(node: Node) -> None:
     x = node.operands[0]
     check_types(NUMBERS, *node.operands)
-    limits = np.finfo(x.dtype.numpy) if x.dtype.is_float else np.iinfo(x.dtype.numpy)
+    limits = x.dtype.float_limits if x.dtype.is_float else np.iinfo(x.dtype.numpy)
 
     def bound(position: int, attribute: str, default: Scalar) -> Tensor | Scalar:
         tensor = node.optional(position)
-        return node.take(attribute, x.dtype.round(default)) if tensor is None else node.number(tensor)
+        return x.dtype.round(node.take(attribute, default)) if tensor is None else node.number(tensor)
 
     node.emit("clip", x, bound(1, "min", limits.min), bound(2, "max", limits.max))
 
@@ -234,6 +257,7 @@ def _softmax(operator: str, node: Node) -> None:
 def _norm(operator: str, node: Node) -> None:
     if DTYPES.get(node.take("stash_type", 1)) is not DType.FLOAT32:
         raise InputError("stash_type must be float32")
+    check_types(FLOATS, *node.operands)
     if len(node.outputs) == 2:
         node.outputs.append(node.scope.fresh_name(f"{node.name}.unused"))
     statistics = {"statistics": True} if len(node.outputs) > 1 else {}
@@ -271,7 +295,7 @@ def _size(node: Node) -> None:
 
 
 def _range(node: Node) -> None:
-    node.take("stash_type")  # concerns half types only
+    node.take("stash_type")  # the values are computed in float64, whatever it asks for
     check_types(NUMBERS, *node.operands)
     if any(tensor.elements != 1 for tensor in node.operands):
         raise InputError("start, limit and delta must be single numbers")

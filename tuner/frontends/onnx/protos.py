@@ -13,6 +13,8 @@ from tuner.graph.tensor import Array, DType
 
 DTYPES: dict[int, DType] = {
     onnx.TensorProto.FLOAT: DType.FLOAT32,
+    onnx.TensorProto.FLOAT16: DType.FLOAT16,
+    onnx.TensorProto.BFLOAT16: DType.BFLOAT16,
     onnx.TensorProto.INT32: DType.INT32,
     onnx.TensorProto.INT64: DType.INT64,
     onnx.TensorProto.BOOL: DType.BOOL,

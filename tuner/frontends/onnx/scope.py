@@ -8,7 +8,7 @@ import numpy as np
 
 from tuner.errors import InputError
 from tuner.graph.builder import GraphBuilder
-from tuner.graph.tensor import Array, Scalar, Tensor
+from tuner.graph.tensor import Array, Scalar, Tensor, computable
 
 SMALL = 4096
 """The most elements that an operand or a result of folding may have."""
@@ -85,7 +85,6 @@ class Scope:
             return [self.enter(tensor) for tensor in self.builder.include(operation)]
         self.reserve(sum(tensor.bytes for tensor in operation.outputs))
         with np.errstate(all="ignore"):
-            results = zip(
-                operation.outputs, operation.meaning(*map(self.literal, operation.inputs)), strict=True
-            )
+            values = [computable(self.literal(tensor)) for tensor in operation.inputs]
+            results = zip(operation.outputs, operation.meaning(*values), strict=True)
             return [self.constant(t.name, value.astype(t.dtype.numpy), folded=True) for t, value in results]
