@@ -2,7 +2,8 @@
 
 They are finite and well conditioned on standard normal inputs: functions get arguments inside their domains,
 magnitudes are kept in check, and a step function (a comparison, floor, a cast to an integer) sees only values
-that no rounding has touched, so that float32 and float64 take the same side.
+that no rounding has touched, so that float32 and float64 take the same side. A graph may start in a half
+type, and then casts between the float types.
 """
 
 import random
@@ -12,6 +13,7 @@ import numpy as np
 
 from tuner.graph.builder import GraphBuilder
 from tuner.graph.graph import Graph
+from tuner.graph.operators.rules import FLOATS
 from tuner.graph.tensor import DType
 
 EXTENTS = (1, 2, 3, 5, 7, 16, 17, 33, 70)
@@ -34,9 +36,9 @@ MOVES = (
 EXACT = frozenset([*MOVES, *STEPS, "relu", "neg", "abs", "max", "min", "maximum", "minimum", "where", "cast"])
 
 
-def random_graph(rng: random.Random, size: int) -> Graph:
-    """A graph of at least `size` operations, and seldom more than twice that."""
-    return _Generator(rng).graph(size)
+def random_graph(rng: random.Random, size: int, dtype: DType | None = None) -> Graph:
+    """At least `size` operations, and seldom more than twice that. `dtype` is the first input's."""
+    return _Generator(rng, dtype or rng.choices(FLOATS, [4, 1, 1])[0]).graph(size)
 
 
 def random_feeds(graph: Graph, seed: int = 0) -> dict[str, np.ndarray]:
@@ -48,13 +50,14 @@ def random_feeds(graph: Graph, seed: int = 0) -> dict[str, np.ndarray]:
 
 def _values(rng, shape, dtype):
     if dtype.is_float:
-        return np.asarray(rng.standard_normal(shape), np.float32)
+        return np.asarray(rng.standard_normal(shape), dtype.numpy)
     return np.asarray(rng.random(shape) < 0.5 if dtype is DType.BOOL else rng.integers(-9, 20, shape), dtype)
 
 
 class _Generator:
-    def __init__(self, rng):
+    def __init__(self, rng, float_type):
         self.rng = rng
+        self.float_type = float_type
         self.builder = GraphBuilder("random")
         self.made = []
         self.used = set()
@@ -67,7 +70,7 @@ class _Generator:
             self.unary: 4,
             self.binary: 5,
             self.compare_and_select: 2,
-            self.convert: 1,
+            self.convert: 3 if self.float_type.is_half else 1,
             self.reshape: 3,
             self.transpose: 2,
             self.broadcast: 1,
@@ -80,7 +83,7 @@ class _Generator:
             self.reduce_and_broadcast_back: 3,
             self.normalize: 2,
         }
-        self.leaf(self.shape(self.rng.choice([1, 2, 2, 2, 3, 3, 4])), DType.FLOAT32, constant=False)
+        self.leaf(self.shape(self.rng.choice([1, 2, 2, 2, 3, 3, 4])), self.float_type, constant=False)
         while len(self.made) < max(size, 1):
             self.rng.choices(list(families), list(families.values()))[0](self.pick())
         outputs = [tensor for tensor in self.made if tensor not in self.used or self.chance(0.08)]
@@ -153,7 +156,7 @@ class _Generator:
         if x.dtype.is_float:
             return x
         return self.emit(
-            "cast", x if x.dtype is DType.BOOL else self.emit("fmod", x, 4), to="float32", magnitude=2
+            "cast", x if x.dtype is DType.BOOL else self.emit("fmod", x, 4), to=self.float_type, magnitude=2
         )
 
     def small(self, x):
@@ -213,6 +216,8 @@ class _Generator:
             )
 
     def convert(self, x):
+        if x.dtype.is_float and self.float_type.is_half and self.chance(0.7):
+            return self.emit("cast", x, to=self.rng.choice(FLOATS))
         if not x.dtype.is_float and self.chance(0.6):
             return self.floats(x)
         source = self.partner(x, exact=True) if x in self.rounded else x

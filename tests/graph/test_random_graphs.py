@@ -5,13 +5,18 @@ import pytest
 
 from tests.graph.checks import assert_same, run_meanings, run_stages
 from tests.random_graphs import MAX_ELEMENTS, random_feeds, random_graph
+from tuner.fusion.dataflow import Dataflow
+from tuner.graph.expr import Apply
+from tuner.graph.node import find
 from tuner.graph.operators import OPERATORS
 from tuner.graph.reference import evaluate
+from tuner.graph.tensor import DType
+from tuner.measure.sample import Sample
 
 
 @pytest.fixture(scope="module")
 def graphs():
-    return [random_graph(random.Random(seed), 2 + seed % 14) for seed in range(400)]
+    return [random_graph(random.Random(seed), 2 + seed % 14, DType.FLOAT32) for seed in range(400)]
 
 
 def test_stages_compute_what_operations_mean(graphs):
@@ -45,6 +50,30 @@ def test_graphs_are_small_and_draw_on_nearly_every_operator(graphs):
     operations = [operation for graph in graphs for operation in graph.operations]
     assert max(tensor.elements for operation in operations for tensor in operation.outputs) <= MAX_ELEMENTS
     assert len(OPERATORS.keys() - {operation.operator for operation in operations}) <= 5
+
+
+@pytest.fixture(scope="module")
+def half_graphs():
+    halves = [DType.FLOAT16, DType.BFLOAT16]
+    return [random_graph(random.Random(seed), 2 + seed % 14, halves[seed % 2]) for seed in range(150)]
+
+
+def test_halves_are_only_moved_selected_and_cast(half_graphs):
+    for operation in (operation for graph in half_graphs for operation in graph.operations):
+        for stage in operation.stages:
+            assert stage.output in operation.outputs or not stage.output.dtype.is_half
+            assert not any(init.dtype.is_half for each in stage.reductions for init in each.reducer.init)
+            for step in find(Apply, stage.body):
+                types = {step.dtype, *(arg.dtype for arg in step.args)}
+                if any(dtype.is_half for dtype in types):
+                    assert step.op == "select" or (step.op == "cast" and DType.FLOAT32 in types)
+
+
+def test_half_stages_in_float32_pass_the_check(half_graphs):
+    for seed, graph in enumerate(half_graphs):
+        sample = Sample(Dataflow(graph), {**graph.values, **random_feeds(graph, seed)}, "")
+        for tensor, got in zip(graph.outputs, run_stages(graph, sample.feeds, np.float32), strict=True):
+            assert sample.fault(tensor, got.astype(tensor.dtype.numpy).ravel()) is None, seed
 
 
 def test_a_seed_gives_one_graph():

@@ -3,6 +3,7 @@ import pytest
 
 from tuner.fusion.dataflow import Dataflow
 from tuner.graph.builder import GraphBuilder
+from tuner.graph.tensor import DType
 from tuner.measure.sample import Sample
 from tuner.measure.tolerance import mismatch
 
@@ -69,3 +70,60 @@ def test_a_naive_long_sum_is_not_excused():
     sample, output = sample_of(lambda g, x: g.add("sum", g.add("abs", x), axis=0), ("x", [2**22, 2]))
     naive = np.cumsum(np.abs(sample.feeds["x"]), 0, np.float32)[-1]
     assert sample.fault(output, naive)
+
+
+HALVES = pytest.mark.parametrize("half", [DType.FLOAT16, DType.BFLOAT16])
+
+
+def stepped(halves, every):
+    """With some elements moved to the next value."""
+    bits = halves.view(np.uint16).copy()
+    bits.reshape(-1)[::every] += 1
+    return bits.view(halves.dtype)
+
+
+@HALVES
+def test_a_half_may_round_the_other_way_without_a_note(half):
+    def define(g, x):
+        return g.add("cast", g.add("softmax", g.add("mul", g.add("exp", x), 0.5)), to="float32")
+
+    sample, output = sample_of(define, ("x", [300, 20], half))
+    exps = stepped(np.exp(sample.feeds["x"].astype(float)).astype(half.numpy), every=7)
+    weights = np.exp(exps.astype(float) / 2)
+    got = np.float32((weights / weights.sum(1, keepdims=True)).astype(half.numpy)).ravel()
+    assert mismatch(got, sample.value(output))
+    assert sample.fault(output, got) is None
+    assert not sample.ill_conditioned
+
+
+@pytest.mark.parametrize(("half", "error"), [(DType.FLOAT16, 0.005), (DType.BFLOAT16, 0.04)])
+def test_a_half_result_that_is_a_few_units_off_is_wrong(half, error):
+    sample, output = sample_of(lambda g, x: g.add("softmax", g.add("tanh", x)), ("x", [50, 40], half))
+    want = sample.value(output)
+    assert sample.fault(output, stepped(want, every=3)) is None
+    assert sample.fault(output, (want.astype(float) * (1 + error)).astype(half.numpy))
+    assert sample.fault(output, np.where(np.arange(want.size) == 9, want[10], want))
+
+
+@HALVES
+def test_accumulating_in_a_half_type_is_wrong(half):
+    sample, output = sample_of(lambda g, x: g.add("sum", x, axis=0), ("x", [512, 64], half))
+    x = sample.feeds["x"]
+    assert sample.fault(output, np.cumsum(np.float32(x), 0)[-1].astype(half.numpy)) is None
+    assert sample.fault(output, sum(x[1:], x[0]))
+
+
+@HALVES
+def test_a_result_that_rounding_to_halves_ruins_gets_the_note(half):
+    sample, output = sample_of(lambda g, x: g.add("sub", g.add("add", x, 1024), 1024), ("x", [1000], half))
+    assert sample.fault(output, sample.feeds["x"]) is None
+    assert output in sample.ill_conditioned
+
+
+@HALVES
+def test_hostile_halves_keep_their_type_and_their_variety(half):
+    sample, output = sample_of(lambda g, x: g.add("sum", x, axis=1), ("x", [4, 4096], half))
+    _, negative, masked = sample.with_hostile
+    assert negative.feeds["x"].dtype == masked.feeds["x"].dtype == half.numpy
+    assert (negative.feeds["x"] < 0).all() and len(np.unique(negative.feeds["x"])) > 100
+    assert np.isfinite(negative.value(output)).all()

@@ -7,7 +7,7 @@ import numpy as np
 from tuner.graph.expr import Load, Lookup
 from tuner.graph.graph import Graph
 from tuner.graph.node import find
-from tuner.graph.tensor import Array, DType, Tensor
+from tuner.graph.tensor import Array, DType, Tensor, computable
 
 Feeds = dict[str, Array]
 _Draw = Callable[[np.random.Generator, Tensor], Array]
@@ -56,7 +56,7 @@ def hostile_feeds(graph: Graph, ordinary: Feeds) -> Iterator[tuple[str, Feeds]]:
     for tensor in graph.inputs:
         value = ordinary[tensor.name]
         if tensor.dtype.is_float:
-            negative[tensor.name] = np.asarray(value - np.float32(64))
+            negative[tensor.name] = np.asarray(computable(value) + _large_mean(tensor), value.dtype)
             holes = masked[tensor.name] = np.array(value, order="C")
             holes.reshape(-1)[: tensor.elements // 7] = -np.inf
             holes.reshape(-1)[tensor.elements * 5 // 7 :][:1] = np.nan
@@ -68,6 +68,11 @@ def hostile_feeds(graph: Graph, ordinary: Feeds) -> Iterator[tuple[str, Feeds]]:
     yield "negative values with a large mean", negative
     if any(tensor.dtype.is_float for tensor in graph.inputs):
         yield "-inf masks and a NaN", masked
+
+
+def _large_mean(tensor: Tensor) -> np.float32:
+    """Round -64, bfloat16 would keep few distinct values, and most sums would overflow float16."""
+    return np.float32(-8 if tensor.dtype.is_half else -64)
 
 
 def _index_limits(graph: Graph) -> dict[Tensor, int]:

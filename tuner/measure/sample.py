@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -12,12 +12,16 @@ from tuner.fusion.dataflow import Dataflow
 from tuner.graph.evaluate import evaluate_stage
 from tuner.graph.reference import Disturbance, evaluate
 from tuner.graph.stage import Stage
-from tuner.graph.tensor import Array, DType, Tensor
+from tuner.graph.tensor import Array, DType, Tensor, computable
 from tuner.measure.feeds import Feeds, hostile_feeds, ordinary_feeds
 from tuner.measure.tolerance import Slack, mismatch
 
 _ROUNDING = 2.0**-22
 """The relative error that an operation in float32 may have: a few units in the last place."""
+_ROUNDING_OF_SUMS = 2.0**-18
+"""Allowed before a result is rounded to a half type, where a float32 sum's error can decide which way it goes."""
+_ILL_CONDITIONED_HALVES = 0.1
+"""Rounding to half types moves every result. Beyond this share of its size, the user should hear of it."""
 
 
 class _Reference:
@@ -54,6 +58,7 @@ class Sample:
         self._reference = _Reference(flow, feeds, np.float64)
         self._stored: dict[Tensor, Array] = {}
         self._slack: dict[Tensor, Slack] = {}
+        self._half_slack: dict[Tensor, Slack] = {}
 
     @staticmethod
     def ordinary(flow: Dataflow, given: Mapping[str, Array]) -> Sample:
@@ -76,7 +81,7 @@ class Sample:
     @cached_property
     def telling(self) -> float:
         """The share of finite elements in the worst output. One that is all zeros counts half."""
-        outputs = [self.value(t) for t in self.flow.outputs if t.dtype.is_float and t.elements]
+        outputs = [computable(self.value(t)) for t in self.flow.outputs if t.dtype.is_float and t.elements]
         return min(
             (float(np.isfinite(value).mean()) / (1 if value.any() else 2) for value in outputs), default=1
         )
@@ -89,16 +94,44 @@ class Sample:
         return self._stored[tensor]
 
     def fault(self, tensor: Tensor, got: Array) -> str | None:
+        """Tries the bounds from the tightest up, since each wider one costs more runs of the reference."""
         want = self.value(tensor)
         if mismatch(got, want) is None:
             return None
-        if tensor not in self._slack:
-            self._slack[tensor] = Slack.between(want, [rounded.stored(tensor) for rounded in self._rounded])
-        slack = self._slack[tensor]
-        if (fault := mismatch(got, want, slack)) is None:
-            scale = float(np.sqrt(np.square(want[np.isfinite(want)], dtype=float).sum() / want.size))
-            self.ill_conditioned[tensor] = slack.typical / scale if scale else 0
+        if self._rounds_to_halves and mismatch(got, want, slack := self._slack_of_halves(tensor)) is None:
+            if (share := _relative_size(slack, want)) > _ILL_CONDITIONED_HALVES:
+                self.ill_conditioned[tensor] = share
+            return None
+        if (fault := mismatch(got, want, slack := self._whole_slack(tensor))) is None:
+            self.ill_conditioned[tensor] = _relative_size(slack, want)
         return fault
+
+    @cached_property
+    def _rounds_to_halves(self) -> bool:
+        return any(tensor.dtype.is_half for each in self.flow.graph.operations for tensor in each.outputs)
+
+    def _slack_of_halves(self, tensor: Tensor) -> Slack:
+        """Rounding the other way moves a half by a whole unit, which is twice the error of rounding."""
+        if tensor not in self._half_slack:
+            self._half_slack[tensor] = self._spread(tensor, self._halves_pushed).halved()
+        return self._half_slack[tensor]
+
+    def _whole_slack(self, tensor: Tensor) -> Slack:
+        if tensor not in self._slack:
+            slack = self._spread(tensor, self._rounded)
+            self._slack[tensor] = slack | self._slack_of_halves(tensor) if self._rounds_to_halves else slack
+        return self._slack[tensor]
+
+    def _spread(self, tensor: Tensor, runs: Sequence[_Reference]) -> Slack:
+        return Slack.between(self.value(tensor), [run.stored(tensor) for run in runs])
+
+    @cached_property
+    def _halves_pushed(self) -> list[_Reference]:
+        """The reference with every half result pushed by its own rounding error, one way and then the other."""
+        return [
+            _Reference(self.flow, self.feeds, np.float64, _pushing(direction, _half_error))
+            for direction in (1, -1)
+        ]
 
     @cached_property
     def _rounded(self) -> list[_Reference]:
@@ -106,11 +139,35 @@ class Sample:
         return [_Reference(self.flow, self.feeds, np.float32), self._disturbed(1), self._disturbed(-1)]
 
     def _disturbed(self, direction: int) -> _Reference:
-        random = np.random.default_rng(2)
+        push = _pushing(direction, _float32_error)
+        feeds = {
+            name: push(fed, DType.FLOAT32) if fed.dtype == np.float32 else fed
+            for name, fed in self.feeds.items()
+        }
+        return _Reference(self.flow, feeds, np.float64, push)
 
-        def disturb(value: Array, dtype: DType = DType.FLOAT32) -> Array:
-            signs = random.integers(0, 2, np.shape(value), np.int8) * 2 - 1
-            return np.asarray(value * (1 + direction * _ROUNDING * signs))
 
-        feeds = {name: disturb(fed) if fed.dtype.kind == "f" else fed for name, fed in self.feeds.items()}
-        return _Reference(self.flow, feeds, np.float64, disturb)
+def _pushing(direction: int, error: Callable[[Array, DType], Array | float]) -> Disturbance:
+    """Each element goes up or down at random, by a relative `error`. The other direction mirrors it."""
+    random = np.random.default_rng(2)
+
+    def push(value: Array, dtype: DType) -> Array:
+        signs = random.integers(0, 2, np.shape(value), np.int8) * 2 - 1
+        return np.asarray(value * (1 + direction * error(value, dtype) * signs))
+
+    return push
+
+
+def _half_error(value: Array, dtype: DType) -> float:
+    return float(dtype.float_limits.eps) / 2 if dtype.is_half else 0.0
+
+
+def _float32_error(value: Array, dtype: DType) -> Array | float:
+    """Sums of halves are often exact in float32 and halfway between two halves. A kernel breaks no such tie."""
+    return _ROUNDING_OF_SUMS * (value.astype(np.float32) != value) if dtype.is_half else _ROUNDING
+
+
+def _relative_size(slack: Slack, want: Array) -> float:
+    want = computable(want)
+    scale = float(np.sqrt(np.square(want[np.isfinite(want)], dtype=float).sum() / want.size))
+    return slack.typical / scale if scale else 0

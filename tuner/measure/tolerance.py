@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from tuner.graph.tensor import Array
+from tuner.graph.tensor import Array, DType, computable, holds_halves
 
 RELATIVE_L2 = 1e-4
 PER_ELEMENT = 1e-3
@@ -17,26 +18,36 @@ _CHUNK = 1 << 15
 
 @dataclass(frozen=True)
 class Slack:
-    """How far rounding alone moves each element of an ill-conditioned result."""
+    """How far rounding alone moves each element of a result that is ill-conditioned or has met half types."""
 
     distance: Array
     undecided: Array
     """Rounding changes a bool or an integer here, or whether a float is finite."""
-    typical: float
-    """The root mean square of the distances."""
 
     @staticmethod
     def between(want: Array, rounded: Sequence[Array]) -> "Slack":
         """`rounded` holds the reference again, in lower precision or with disturbed intermediates."""
+        want = computable(want)
         distance, undecided = np.zeros(want.shape), np.zeros(want.shape, bool)
-        for other in rounded:
+        for other in map(computable, rounded):
             finite = np.isfinite(want) & np.isfinite(other) & (want.dtype.kind == "f")
             undecided |= ~finite & ~_same(other, want)
             distance = np.maximum(
                 distance,
                 np.abs(np.subtract(other, want, where=finite, out=np.zeros(want.shape), dtype=float)),
             )
-        return Slack(distance, undecided, float(np.sqrt(np.mean(np.square(distance)))))
+        return Slack(distance, undecided)
+
+    @cached_property
+    def typical(self) -> float:
+        """The root mean square of the distances."""
+        return float(np.sqrt(np.mean(np.square(self.distance))))
+
+    def halved(self) -> "Slack":
+        return Slack(self.distance / 2, self.undecided)
+
+    def __or__(self, other: "Slack") -> "Slack":
+        return Slack(np.maximum(self.distance, other.distance), self.undecided | other.undecided)
 
 
 def mismatch(got: Array, want: Array, slack: Slack | None = None) -> str | None:
@@ -46,11 +57,13 @@ def mismatch(got: Array, want: Array, slack: Slack | None = None) -> str | None:
     error_squared = want_squared = 0.0
     with np.errstate(all="ignore"):
         for part in _chunks(want.size):
-            mine, theirs = got[part], want[part]
-            if want.dtype.kind == "f":
+            mine, theirs = computable(got[part]), computable(want[part])
+            if theirs.dtype.kind == "f":
                 size = np.abs(theirs, dtype=float)
                 error = np.abs(np.subtract(mine, theirs, dtype=float))
                 allowed = PER_ELEMENT * (1 + size)
+                if holds_halves(want):  # the next value either way is no error
+                    error = np.maximum(error - _spacing(size, want), 0)
                 if slack:
                     allowed += MARGIN * (slack.distance[part] + slack.typical)
                 judged = np.isfinite(size) if slack is None else np.isfinite(size) & ~slack.undecided[part]
@@ -70,6 +83,13 @@ def mismatch(got: Array, want: Array, slack: Slack | None = None) -> str | None:
     if error_squared**0.5 > RELATIVE_L2 * want_squared**0.5 + floor:
         return f"the relative L2 error is {(error_squared / max(want_squared, 1e-300)) ** 0.5:.2g}"
     return None
+
+
+def _spacing(size: Array, halves: Array) -> Array:
+    """One unit in the last place of a half of this size."""
+    limits = DType(halves.dtype.name).float_limits
+    _, exponent = np.frexp(np.maximum(size, float(limits.smallest_normal)))
+    return np.asarray(np.ldexp(float(limits.eps), exponent - 1))
 
 
 def _same(one: Array, other: Array) -> Array:

@@ -67,8 +67,8 @@ def silu(x: Expr, *, alpha: float = 1.0) -> Expr:
 
 
 def _gelu(x: Array, approximate: str) -> Any:
-    if approximate == "tanh":
-        return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+    if approximate == "tanh":  # 1 + tanh would cancel to 0 below -7, even in float64
+        return x * special.expit(2 * math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))
     return 0.5 * x * (1 + special.erf(x / math.sqrt(2)))
 
 
