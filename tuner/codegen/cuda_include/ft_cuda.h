@@ -39,10 +39,10 @@ typedef float bf16;
 
 /* Comparison and logic */
 
-#define FT_COMPARISON(op, is)                                        \
-    FT_INLINE b32 ft_##op##_f32(f32 a, f32 b) { return -(a is b); } \
-    FT_INLINE b32 ft_##op##_i32(i32 a, i32 b) { return -(a is b); } \
-    FT_INLINE b32 ft_##op##_i64(i64 a, i64 b) { return -(a is b); } \
+#define FT_COMPARISON(op, is)                                                        \
+    FT_INLINE b32 ft_##op##_f32(f32 a, f32 b) { return -(a is b); }                  \
+    FT_INLINE b32 ft_##op##_i32(i32 a, i32 b) { return -(a is b); }                  \
+    FT_INLINE b32 ft_##op##_i64(i64 a, i64 b) { return -(a is b); }                  \
     FT_INLINE b32 ft_##op##_b32(b32 a, b32 b) { return -(b is a); /* true is -1 */ }
 
 FT_COMPARISON(lt, <)
@@ -106,11 +106,11 @@ FT_INLINE f32 ft_fma_f32(f32 a, f32 b, f32 c) { return fmaf(a, b, c); }
 
 /* NaN if either operand is, which fmaxf would drop. */
 #if __CUDA_ARCH__ >= 800
-#define FT_FLOAT_EXTREMUM(op, beats)                                        \
-    FT_INLINE f32 ft_##op##_f32(f32 a, f32 b) {                             \
-        f32 best;                                                           \
+#define FT_FLOAT_EXTREMUM(op, beats)                                       \
+    FT_INLINE f32 ft_##op##_f32(f32 a, f32 b) {                            \
+        f32 best;                                                          \
         asm(#op ".ftz.NaN.f32 %0, %1, %2;" : "=f"(best) : "f"(a), "f"(b)); \
-        return best;                                                        \
+        return best;                                                       \
     }
 #else
 #define FT_FLOAT_EXTREMUM(op, beats) \
@@ -123,7 +123,7 @@ FT_FLOAT_EXTREMUM(min, <)
 /* Between registers and memory. Packing a half rounds to nearest, ties to even. */
 
 #define FT_STORED_AS_IS(T)                       \
-    FT_INLINE T ft_pack_##T(T x) { return x; } \
+    FT_INLINE T ft_pack_##T(T x) { return x; }   \
     FT_INLINE T ft_unpack_##T(T x) { return x; }
 
 FT_STORED_AS_IS(f32)
@@ -160,7 +160,8 @@ FT_INLINE uint16_t ft_pack_f16(f32 x) {
     if (x != x) return 0x7fff;
     if (size >= 0x1p16f) return sign | 0x7c00;
     if (size < 0x1p-14f) return sign | (uint32_t)rintf(size * 0x1p24f);
-    return sign | ft_shift_to_nearest_even(__float_as_uint(size * 0x1p-112f), 13); /* the biases differ by 112 */
+    const f32 rebiased = size * 0x1p-112f;
+    return sign | ft_shift_to_nearest_even(__float_as_uint(rebiased), 13);
 #endif
 }
 
@@ -178,7 +179,7 @@ FT_INLINE f16 ft_unpack_f16(uint16_t half) {
 #endif
 }
 
-#define FT_MEMORY(T, E)                                                \
+#define FT_MEMORY(T, E)                                               \
     FT_INLINE T ft_load_##T(const E *p) { return ft_unpack_##T(*p); } \
     FT_INLINE void ft_store_##T(E *p, T x) { *p = ft_pack_##T(x); }
 
@@ -193,16 +194,17 @@ struct alignas(count * sizeof(Element) < 16 ? count * sizeof(Element) : 16) ft_p
 /* Casts */
 
 /* Rounds toward zero and saturates; NaN gives 0. C++ may convert only values in [-limit, limit). */
-#define FT_SATURATED(To, limit, largest) (x < limit ? (To)(x < -limit ? -limit : x) : x >= limit ? largest : 0)
+#define FT_SATURATED(To, limit, largest) \
+    (x < limit ? (To)(x < -limit ? -limit : x) : x >= limit ? largest : 0)
 
 /* X(from, to, the result for x) */
-#define FT_EACH_CAST(X)                                                               \
-    X(i32, f32, (f32)x) X(i32, i64, (i64)x) X(i64, f32, (f32)x) X(i64, i32, (i32)x)   \
-    X(f32, i32, FT_SATURATED(i32, 0x1p31f, INT32_MAX))                                \
-    X(f32, i64, FT_SATURATED(i64, 0x1p63f, INT64_MAX))                                \
-    X(f32, b32, -(x != 0)) X(i32, b32, -(x != 0)) X(i64, b32, -(x != 0))              \
-    X(b32, f32, x ? 1.0f : 0.0f) X(b32, i32, x & 1) X(b32, i64, x & 1)                \
-    X(f32, f16, ft_unpack_f16(ft_pack_f16(x))) X(f16, f32, x)                         \
+#define FT_EACH_CAST(X)                                                             \
+    X(i32, f32, (f32)x) X(i32, i64, (i64)x) X(i64, f32, (f32)x) X(i64, i32, (i32)x) \
+    X(f32, i32, FT_SATURATED(i32, 0x1p31f, INT32_MAX))                              \
+    X(f32, i64, FT_SATURATED(i64, 0x1p63f, INT64_MAX))                              \
+    X(f32, b32, -(x != 0)) X(i32, b32, -(x != 0)) X(i64, b32, -(x != 0))            \
+    X(b32, f32, x ? 1.0f : 0.0f) X(b32, i32, x & 1) X(b32, i64, x & 1)              \
+    X(f32, f16, ft_unpack_f16(ft_pack_f16(x))) X(f16, f32, x)                       \
     X(f32, bf16, ft_unpack_bf16(ft_pack_bf16(x))) X(bf16, f32, x)
 
 #define FT_CAST(From, To, result) \

@@ -1,4 +1,4 @@
-/* Vectors of FT_LANES consecutive elements, all held by one thread. ft_cuda.h includes this once for each width.
+/* Vectors of FT_LANES consecutive elements, all held by one thread. Included once for each width.
  *
  * Every loop is unrolled and every lane index is a constant, so a vector stays in registers.
  */
@@ -25,14 +25,14 @@ typedef vf32 vbf16;
 FT_INLINE vi32 ft_iota_vi32() FT_LANEWISE(vi32, lane)
 FT_INLINE vi64 ft_iota_vi64() FT_LANEWISE(vi64, lane)
 
-#define FT_VECTOR_MOVES(T, E)                                                                        \
-    FT_INLINE v##T ft_splat_v##T(T x) FT_LANEWISE(v##T, x)                                           \
-    FT_INLINE T ft_first_v##T(v##T x) { return x.at[0]; }                                            \
-    FT_INLINE v##T ft_swap_v##T(v##T x, int distance) FT_LANEWISE(v##T, x.at[lane ^ distance])       \
-    FT_INLINE v##T ft_select_v##T(vb32 cond, v##T a, v##T b)                                         \
-        FT_LANEWISE(v##T, ft_select_##T(cond.at[lane], a.at[lane], b.at[lane]))                      \
-    FT_INLINE v##T ft_shuffle_v##T(v##T x, int distance, int team)                                   \
-        FT_LANEWISE(v##T, ft_shuffle_##T(x.at[lane], distance, team))                                \
+#define FT_VECTOR_MOVES(T, E)                                                                  \
+    FT_INLINE v##T ft_splat_v##T(T x) FT_LANEWISE(v##T, x)                                     \
+    FT_INLINE T ft_first_v##T(v##T x) { return x.at[0]; }                                      \
+    FT_INLINE v##T ft_swap_v##T(v##T x, int distance) FT_LANEWISE(v##T, x.at[lane ^ distance]) \
+    FT_INLINE v##T ft_select_v##T(vb32 cond, v##T a, v##T b)                                   \
+        FT_LANEWISE(v##T, ft_select_##T(cond.at[lane], a.at[lane], b.at[lane]))                \
+    FT_INLINE v##T ft_shuffle_v##T(v##T x, int distance, int team)                             \
+        FT_LANEWISE(v##T, ft_shuffle_##T(x.at[lane], distance, team))                          \
     FT_ACROSS_WARPS(v##T)
 
 FT_EACH_TYPE(FT_VECTOR_MOVES)
@@ -86,20 +86,20 @@ FT_EACH_CAST(FT_VECTOR_CAST)
 #define FT_WRITE(T, offset) { FT_EACH_LANE if (lane < n) ft_store_##T(p + offset, x.at[lane]); }
 
 /* A scatter writes lanes in order, so the last of several with one offset wins. */
-#define FT_INDEXED(T, E, I)                                                                           \
-    FT_INLINE v##T ft_gather_v##T##_##I(const E *p, I offsets, int n) FT_READ(T, offsets.at[lane])    \
+#define FT_INDEXED(T, E, I)                                                                            \
+    FT_INLINE v##T ft_gather_v##T##_##I(const E *p, I offsets, int n) FT_READ(T, offsets.at[lane])     \
     FT_INLINE void ft_scatter_v##T##_##I(E *p, I offsets, v##T x, int n) FT_WRITE(T, offsets.at[lane])
 
 /* All lanes at once. p has the alignment of an ft_packet, where the other forms need only an element's. */
-#define FT_ALIGNED(T, E)                                                         \
-    FT_INLINE v##T ft_load_aligned_v##T(const E *p, int) {                       \
+#define FT_ALIGNED(T, E)                                                          \
+    FT_INLINE v##T ft_load_aligned_v##T(const E *p, int) {                        \
         const ft_packet<E, FT_LANES> packet = *(const ft_packet<E, FT_LANES> *)p; \
-        FT_LANEWISE(v##T, ft_unpack_##T(packet.at[lane]))                        \
-    }                                                                            \
-    FT_INLINE void ft_store_aligned_v##T(E *p, v##T x, int) {                    \
-        ft_packet<E, FT_LANES> packet;                                           \
-        FT_EACH_LANE packet.at[lane] = ft_pack_##T(x.at[lane]);                  \
-        *(ft_packet<E, FT_LANES> *)p = packet;                                   \
+        FT_LANEWISE(v##T, ft_unpack_##T(packet.at[lane]))                         \
+    }                                                                             \
+    FT_INLINE void ft_store_aligned_v##T(E *p, v##T x, int) {                     \
+        ft_packet<E, FT_LANES> packet;                                            \
+        FT_EACH_LANE packet.at[lane] = ft_pack_##T(x.at[lane]);                   \
+        *(ft_packet<E, FT_LANES> *)p = packet;                                    \
     }
 
 #define FT_VECTOR_MEMORY(T, E)                                                                       \
