@@ -47,13 +47,15 @@ template <class... Pointee> constexpr size_t count_parameters(void (*)(Pointee *
     return sizeof...(Pointee);
 }
 
-template <size_t... position, class... Pointee> void spread(void (*kernel)(Pointee *...), char *const *arguments) {
+template <size_t... position, class... Pointee>
+void spread(void (*kernel)(Pointee *...), char *const *arguments) {
     if constexpr (sizeof...(position) == sizeof...(Pointee)) kernel((Pointee *)arguments[position]...);
     else spread<__integer_pack(sizeof...(Pointee))...>(kernel, arguments);
 }
 
 template <auto kernel> constexpr Kernel describe(const char *name, unsigned launch_bound) {
-    return {name, [](char *const *arguments) { spread(kernel, arguments); }, count_parameters(kernel), launch_bound};
+    const auto call = [](char *const *arguments) { spread(kernel, arguments); };
+    return {name, call, count_parameters(kernel), launch_bound};
 }
 
 }  // namespace executor

@@ -38,7 +38,7 @@ _KERNEL_FLAGS = [
     "-fsanitize=address,alignment,bounds,shift,signed-integer-overflow,integer-divide-by-zero,float-cast-overflow",
     "-fsanitize-sections=static_shared",
     "-fno-sanitize-recover=all",
-    "--param=asan-stack=0",
+    "-fno-sanitize-address-use-after-scope",
 ]
 _SANITIZER_OPTIONS = {
     "ASAN_OPTIONS": "detect_leaks=0:redzone=2048:malloc_context_size=0:print_legend=0",

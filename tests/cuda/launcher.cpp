@@ -58,7 +58,8 @@ Memory allocate(const char *name, size_t size) {
 
 Region receive(const Memory &memory) {
     Region region{memory, array_of<char>(memory.size), array_of<char>(memory.size)};
-    if (fread(region.before, 1, memory.size, stdin) != memory.size) fail("the input ends within %s", memory.name);
+    if (fread(region.before, 1, memory.size, stdin) != memory.size)
+        fail("the input ends within %s", memory.name);
     return region;
 }
 
@@ -74,9 +75,11 @@ void arrange(unsigned *indices, unsigned count, const Order &order) {
     }
 }
 
-/* Byte by byte, because memset would report the red zones between the arrays. */
+/* Not by memset, which would report the red zones that pad each static array to whole words. */
 void poison_shared_memory(char poison) {
-    for (volatile char *byte = __start_static_shared; byte != __stop_static_shared; byte++) *byte = poison;
+    auto *const end = (volatile uint64_t *)__stop_static_shared;
+    for (auto *word = (volatile uint64_t *)__start_static_shared; word < end; word++)
+        *word = (uint8_t)poison * 0x0101010101010101u;
     memset(dynamic_shared.bytes, poison, dynamic_shared.size);
 }
 
@@ -84,7 +87,8 @@ void poison_shared_memory(char poison) {
 void check_shared_total(char poison) {
     if (dynamic_shared.size + (__stop_static_shared - __start_static_shared) <= MAX_SHARED_BYTES) return;
     size_t written = 0;
-    for (volatile char *byte = __start_static_shared; byte != __stop_static_shared; byte++) written += *byte != poison;
+    for (volatile char *byte = __start_static_shared; byte != __stop_static_shared; byte++)
+        written += *byte != poison;
     if (dynamic_shared.size + written > MAX_SHARED_BYTES)
         fail("%zu bytes of dynamic and at least %zu of static shared memory exceed the limit of %ld",
              dynamic_shared.size, written, MAX_SHARED_BYTES);
@@ -109,7 +113,8 @@ void run_in_every_order(const Kernel &kernel, char *const *arguments, const Regi
     for (const Order &order : ORDERS) {
         for (const Region *region = regions; region->before; region++) {
             const auto &[name, bytes, size] = region->memory;
-            if (memcmp(bytes, region->before, size)) memcpy(bytes, region->before, size); /* it may be const */
+            if (memcmp(bytes, region->before, size))
+                memcpy(bytes, region->before, size); /* only then, as a global may be const */
         }
         run_grid(kernel, arguments, order);
         for (const Region *region = regions; region->before; region++) {
@@ -150,17 +155,21 @@ void launch(char **word, char **end) {
     gridDim.x = within_limit(*word++, 1, MAX_BLOCKS, "blocks");
     const unsigned most_threads = kernel.launch_bound < MAX_THREADS ? kernel.launch_bound : MAX_THREADS;
     blockDim.x = within_limit(*word++, 1, most_threads, "threads in a block");
-    dynamic_shared = allocate("shared memory", within_limit(*word++, 0, MAX_SHARED_BYTES, "bytes of shared memory"));
+    const size_t shared_bytes = within_limit(*word++, 0, MAX_SHARED_BYTES, "bytes of shared memory");
+    dynamic_shared = allocate("shared memory", shared_bytes);
 
     const size_t allocation_count = atol(*word++);
     size_t global_count = 0;
     while (globals[global_count].name) global_count++;
-    Region *regions = array_of<Region>(global_count + allocation_count), *allocations = regions + global_count;
+    Region *regions = array_of<Region>(global_count + allocation_count);
+    Region *allocations = regions + global_count;
     for (size_t i = 0; i < global_count; i++) regions[i] = receive(globals[i]);
-    for (size_t i = 0; i < allocation_count; i++) allocations[i] = receive(allocate("an allocation", atol(*word++)));
+    for (size_t i = 0; i < allocation_count; i++)
+        allocations[i] = receive(allocate("an allocation", atol(*word++)));
 
     const size_t argument_count = (end - word) / 2;
-    if (argument_count != kernel.parameters) fail("takes %zu arguments, not %zu", kernel.parameters, argument_count);
+    if (argument_count != kernel.parameters)
+        fail("takes %zu arguments, not %zu", kernel.parameters, argument_count);
     char **arguments = array_of<char *>(argument_count);
     for (size_t i = argument_count; i--;) {
         Memory &memory = allocations[atol(word[2 * i])].memory;
@@ -170,12 +179,14 @@ void launch(char **word, char **end) {
 
     flush_subnormals();
     run_in_every_order(kernel, arguments, regions);
-    for (const Region *region = regions; region->before; region++) fwrite(region->after, 1, region->memory.size, stdout);
+    for (const Region *region = regions; region->before; region++)
+        fwrite(region->after, 1, region->memory.size, stdout);
 }
 
 void say_where() {
     if (current_order)
-        fprintf(stderr, "in block %u, thread %u, in %s order\n", blockIdx.x, threadIdx.x, current_order->name);
+        fprintf(stderr, "in block %u, thread %u, in %s order\n", blockIdx.x, threadIdx.x,
+                current_order->name);
 }
 
 }  // namespace

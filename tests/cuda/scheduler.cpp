@@ -95,7 +95,8 @@ void require_same_site(unsigned one, unsigned other) {
 /* Releases the threads in a waiting thread's mask if all have come. As in CUDA, exited ones do not count. */
 void try_release(unsigned waiter) {
     Warp &warp = block.warps[waiter / WARP];
-    const unsigned first = waiter / WARP * WARP, mask = block.threads[waiter].mask, members = mask & warp.alive;
+    const unsigned first = waiter / WARP * WARP, mask = block.threads[waiter].mask;
+    const unsigned members = mask & warp.alive;
     if (members & ~warp.waiting) return;
     FOR_EACH_LANE(lane, members) if (block.threads[first + lane].mask != mask) return;
 
@@ -127,7 +128,8 @@ void exit_thread() {
     unsigned waiter = 0;
     while (block.threads[waiter].state == State::exited) waiter++;
     if (block.at_barrier + block.exited == blockDim.x)
-        fail("divergent barrier: thread %u waits at __syncthreads, but %u threads have exited", waiter, block.exited);
+        fail("divergent barrier: thread %u waits at __syncthreads, but %u threads have exited", waiter,
+             block.exited);
     fail("deadlock: %u threads wait at __syncthreads and %u for their warp", block.at_barrier,
          blockDim.x - block.at_barrier - block.exited);
 }
@@ -166,7 +168,7 @@ __attribute__((noinline)) void add_fiber() {
     ucontext_t start;
     getcontext(&start);
     start.uc_stack.ss_sp = stack;
-    start.uc_stack.ss_size = STACK_BYTES - count++ % 64 * 576; /* or all stacks would share a few cache sets */
+    start.uc_stack.ss_size = STACK_BYTES - count++ % 64 * 576; /* spreads the tops over cache sets */
     makecontext(&start, serve_threads, 0);
     if (!__builtin_setjmp(dispatcher.words)) setcontext(&start);
 }
