@@ -4,13 +4,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tuner.bundle.write import require_exportable, write_bundle
-from tuner.errors import InputError, UnavailableError
+from tuner.errors import InputError
 from tuner.frontends import read_graph
 from tuner.frontends.arrays import read_arrays
 from tuner.fusion.dataflow import Dataflow
 from tuner.graph.builder import blaming, some, typed
 from tuner.graph.graph import Graph
 from tuner.graph.tensor import Array
+from tuner.measure.compiler import Compiler
 from tuner.measure.memory import require_room_to_check, require_room_to_run
 from tuner.options import Options
 from tuner.report import OnProgress, Report
@@ -57,11 +58,7 @@ def tune(
     clock = Clock(chosen.budget, progress)
     flow, given = Dataflow(graph), _inputs(graph, inputs)
     require_room_to_check(flow)
-    site = Site.equipped(chosen)
-    if not site.is_local:
-        raise UnavailableError(
-            f"this machine is not {chosen.device!r}: it can predict and build for it, but not tune"
-        )
+    site = Site.local(chosen)
     if export is not None:
         require_exportable(graph, Path(export), chosen)
     with Session(flow, site, chosen, given) as session:
@@ -101,7 +98,7 @@ def check_request(graph: Graph, inputs: Arrays | None, *, tuning: bool) -> None:
 def _export(session: Session, folder: Path) -> None:
     program, checked = session.exportable()
     site = session.site
-    compiler = site.compiler if site.is_local else None
+    compiler = site.compiler if site.is_local and isinstance(site.compiler, Compiler) else None
     write_bundle(
         folder, session.flow.graph, program, session.options, site.rig.device, compiler, checked=checked
     )

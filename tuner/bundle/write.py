@@ -2,14 +2,12 @@
 
 import json
 import shutil
-from importlib.resources import files
 from pathlib import Path
-from string import Template
 from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from tuner.codegen.c import print_model, support_headers
+from tuner.bundle.parts import parts_for
 from tuner.errors import InputError, TuningError
 from tuner.graph.graph import Graph
 from tuner.graph.tensor import Tensor
@@ -18,9 +16,17 @@ from tuner.measure.compiler import Compiler, flags_for
 from tuner.measure.failure import Failure
 from tuner.options import Options
 from tuner.target.device import Device
-from tuner.target.isa import INSTRUCTION_SETS
 
-_FILES = ("model.c", "model.h", "model.py", "libmodel.so", "Makefile", "constants.bin", "manifest.json")
+_FILES = (
+    "model.c",
+    "model.cu",
+    "model.h",
+    "model.py",
+    "libmodel.so",
+    "Makefile",
+    "constants.bin",
+    "manifest.json",
+)
 
 
 def require_exportable(graph: Graph, folder: Path, options: Options) -> None:
@@ -34,7 +40,7 @@ def require_exportable(graph: Graph, folder: Path, options: Options) -> None:
         TemporaryDirectory(dir=folder).cleanup()
     except OSError as error:
         raise InputError(f"cannot export to {folder}: {error.strerror}") from None
-    is_bundle = all((folder / name).exists() for name in ("manifest.json", "model.h", "ft_math.h"))
+    is_bundle = all(any(folder.glob(pattern)) for pattern in ("manifest.json", "model.h", "ft_*.*h"))
     if not is_bundle and (taken := [name for name in _FILES if (folder / name).exists()]):
         raise InputError(
             f"cannot export to {folder}: it is not a bundle, and its {taken[0]} would be replaced"
@@ -51,12 +57,12 @@ def write_bundle(
     *,
     checked: bool,
 ) -> None:
-    """With no `compiler`, the library is left for `make` to build on the device."""
+    """With no C `compiler`, the library is left for `make` to build on the device."""
     values = {
         t: np.asarray(graph.values[t.name]).tobytes() for t in graph.constants if t.name in graph.values
     }
     bound = values if options.bind_constants else {}
-    sources = print_model(program, bound)
+    parts = parts_for(device, program, bound)
     with TemporaryDirectory(dir=folder, prefix=".export-") as staging_name:
         staging = Path(staging_name)
         manifest = {
@@ -70,20 +76,14 @@ def write_bundle(
                 {"operators": launch.call.covers, "key": launch.call.kernel.key} for launch in program.run
             ],
             "checked": checked,
-            "device": _needed(device),
+            **parts.manifest,
         }
-        texts = {
-            **sources,
-            **support_headers(),
-            "Makefile": Template(_template("Makefile")).substitute(flags=" ".join(flags_for(device))),
-            "model.py": _template("model.py.txt"),
-            "manifest.json": json.dumps(manifest, indent=2) + "\n",
-        }
+        texts = {**parts.sources, **parts.support, "manifest.json": json.dumps(manifest, indent=2) + "\n"}
         for name, text in texts.items():
             (staging / name).write_text(text, encoding="utf-8")
         try:
             if compiler:
-                compiler.build(staging, sources, flags_for(device))
+                compiler.build(staging, parts.sources, flags_for(device))
         except Failure as failure:
             raise TuningError(f"the bundle does not compile: {failure.detail}") from None
         for name in _FILES:
@@ -110,19 +110,3 @@ def _store_constants(
 
 def _described(tensor: Tensor) -> dict[str, object]:
     return {"name": tensor.name, "shape": tensor.shape, "dtype": tensor.dtype}
-
-
-def _needed(device: Device) -> dict[str, object]:
-    (isa,) = (isa for isa in INSTRUCTION_SETS if isa.name == device.isa)
-    features = [feature.lower().replace("fma3", "fma") for feature in isa.features]  # as Linux names them
-    return {
-        "target": device.target,
-        "name": device.name,
-        "isa": isa.name,
-        "features": features,
-        "threads": device.threads,
-    }
-
-
-def _template(name: str) -> str:
-    return (files("tuner.bundle") / "templates" / name).read_text(encoding="utf-8")

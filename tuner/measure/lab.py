@@ -16,7 +16,9 @@ from tuner.lowering.program import Program
 from tuner.measure.compiler import LONGEST_COMPILE, Compiler
 from tuner.measure.cpu_station import CpuStation
 from tuner.measure.failure import Failure
+from tuner.measure.gpu_station import GpuStation
 from tuner.measure.host import allowed_cores
+from tuner.measure.nvrtc import Nvrtc
 from tuner.measure.protocol import Step
 from tuner.measure.runner import LONGEST_RUN
 from tuner.measure.sample import Sample
@@ -34,10 +36,14 @@ class Executable:
 
 
 @contextmanager
-def open_lab(compiler: Compiler, device: Device) -> Iterator[Lab]:
+def open_lab(compiler: Compiler | Nvrtc, device: Device) -> Iterator[Lab]:
     with TemporaryDirectory(prefix="fusetune-") as name, ThreadPoolExecutor(allowed_cores()) as builders:
         folder = Path(name)
-        station = CpuStation(compiler, device, folder)
+        station: Station = (
+            GpuStation(compiler, device, folder)
+            if isinstance(compiler, Nvrtc)
+            else CpuStation(compiler, device, folder)
+        )
         try:
             yield Lab(station, folder, builders)
         finally:

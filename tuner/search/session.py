@@ -15,6 +15,7 @@ from tuner.graph.tensor import Array
 from tuner.lowering.program import Program
 from tuner.measure.lab import Lab, open_lab
 from tuner.measure.memory import can_check, require_room_to_run
+from tuner.measure.nvrtc import Nvrtc
 from tuner.measure.sample import Sample
 from tuner.measure.tolerance import MARGIN, RELATIVE_L2
 from tuner.measure.turns import turn_on
@@ -99,11 +100,21 @@ class Session(ExitStack):
                 "its reference does not fit in memory" if self.site.is_local else "it is for another device"
             )
             self.notes.append(f"the bundle was not run against the reference: {cause}")
-            return self._assembly.program(plan), False
+            return self._unchecked(plan), False
         with turn_on(self.options.target):
             program = self._assembly.checked(plan, self._lab, self._sample.with_hostile).program
         self.notes += self._sample_notes()
         return program, True
+
+    def _unchecked(self, plan: Plan) -> Program:
+        """NVRTC needs no GPU, so even then it can drop the schedules that spill or would not launch."""
+        if isinstance(self.site.compiler, Nvrtc):
+            return self._assembly.checked(plan, self._lab, samples=[]).program
+        if self.site.compiler is None:
+            self.notes.append(
+                "NVRTC is not installed, so the kernels were not compiled, and may spill registers"
+            )
+        return self._assembly.program(plan)
 
     def _adopt(self, planner: Planner, findings: Findings, assembly: Assembly | None = None) -> None:
         self._planner, self._findings = planner, findings

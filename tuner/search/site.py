@@ -8,8 +8,10 @@ import sqlalchemy as sa
 
 from tuner.errors import InputError, UnavailableError
 from tuner.measure.compiler import Compiler
+from tuner.measure.gpu import find_gpu, nvrtc_version
 from tuner.measure.host import describe_host
 from tuner.measure.lab import Lab
+from tuner.measure.nvrtc import Nvrtc
 from tuner.options import Options
 from tuner.search.costs import Costs
 from tuner.settings import Settings
@@ -17,6 +19,11 @@ from tuner.store.database import connect
 from tuner.store.devices import Rig, add_rig, known_rigs
 from tuner.store.log import TuningLog
 from tuner.store.models import ModelStore
+from tuner.target.device import Device
+from tuner.target.gpus import ARCHITECTURES
+
+_NVRTC = "nvrtc"
+"""Stands for CC in a GPU's rig."""
 
 
 @dataclass(frozen=True)
@@ -26,47 +33,82 @@ class Site:
     is_logged: bool
     """Otherwise its roofline is nominal."""
     is_local: bool
-    compiler: Compiler | None = None
+    compiler: Compiler | Nvrtc | None = None
     notes: tuple[str, ...] = ()
 
     @staticmethod
     def described(options: Options) -> Site:
-        """Runs nothing, so the local compiler is taken to be the one that CC last named."""
-        if options.target != "cpu":
+        """Compiles nothing, so the local compiler is taken to be the one that was last used."""
+        if options.target == "cpu":
+            return Site._chosen(options, describe_host(options.threads))
+        if options.arch and options.device is None:
+            nominal = Rig(ARCHITECTURES[options.arch], "", _NVRTC)
+            note = f"the device is a nominal {options.arch} GPU, with rates from a data sheet"
+            return Site(connect(Settings().database), nominal, is_logged=False, is_local=False, notes=(note,))
+        try:
+            gpu = find_gpu()
+        except UnavailableError as error:
+            if options.device is not None:
+                return Site._chosen(options, None)
+            others = " or ".join(f"--arch {arch}" for arch in ARCHITECTURES)
+            raise UnavailableError(f"{error}. To predict or build without a GPU, give {others}") from None
+        return Site._chosen(options, gpu)
+
+    @staticmethod
+    def equipped(options: Options) -> Site:
+        """With the local compiler. For a GPU that is not here, NVRTC may be missing."""
+        site = Site.described(options)
+        if options.target == "cpu":
+            return site._with_c_compiler(options)
+        if site.is_local:
+            return site._built_by(Nvrtc.find(), site.rig.device)
+        return replace(site, compiler=Nvrtc.find() if nvrtc_version() else None)
+
+    @staticmethod
+    def local(options: Options) -> Site:
+        """Equipped, and able to run kernels. No other device ever stands in for the one asked for."""
+        site = Site.equipped(options) if options.target == "cpu" else Site._chosen(options, find_gpu())
+        if not site.is_local:
             raise UnavailableError(
-                f"the target {options.target} is not available: this version generates CPU kernels"
+                f"this machine is not {options.device!r}: it can predict and build for it, but not tune"
             )
+        return site if site.compiler else site._built_by(Nvrtc.find(), site.rig.device)
+
+    @staticmethod
+    def _chosen(options: Options, here: Device | None) -> Site:
+        """The device that is here, unless the options name another that the log knows."""
         settings = Settings()
         engine = connect(settings.database)
-        host, rigs = describe_host(options.threads), known_rigs(engine)
-        if options.device in (None, host.name):
-            logged = [r for r in rigs if r.device.identity == host.identity and r.command == settings.cc]
-            return Site(
-                engine, logged[0] if logged else Rig(host, "", settings.cc), bool(logged), is_local=True
-            )
-        if not (named := [rig for rig in rigs if rig.device.name == options.device]):
-            names = ", ".join(sorted({repr(rig.device.name) for rig in rigs} | {repr(host.name)}))
-            raise InputError(f"the log has no device named {options.device!r}; it knows {names}")
+        rigs = known_rigs(engine)
+        if here and options.device in (None, here.name):
+            if options.arch not in (None, here.isa):
+                raise UnavailableError(f"this machine's GPU, {here.name}, is {here.isa}, not {options.arch}")
+            command = settings.cc if options.target == "cpu" else _NVRTC
+            logged = [r for r in rigs if r.device.identity == here.identity and r.command == command]
+            return Site(engine, logged[0] if logged else Rig(here, "", command), bool(logged), is_local=True)
+        named = _named(options, rigs, here)
         rig = next((rig for rig in named if options.threads in (None, rig.device.threads)), None)
         scaled = replace(named[0], device=named[0].device.model_copy(update={"threads": options.threads}))
         return Site(engine, rig or scaled, is_logged=rig is not None, is_local=False)
 
-    @staticmethod
-    def equipped(options: Options) -> Site:
-        """With the local compiler."""
-        site, cc = Site.described(options), Settings().cc
+    def _with_c_compiler(self, options: Options) -> Site:
+        cc = Settings().cc
         compiler = Compiler.find(cc)
-        if not site.is_local:
-            return replace(site, compiler=compiler)
-        device, notes = describe_host(options.threads), []
-        if device.threads > 1 and not compiler.has_openmp:
-            missing = f"the C compiler {cc!r} has no OpenMP (for Clang, install libomp)"
-            if options.threads:
-                raise UnavailableError(f"{missing}, so only --threads 1 works")
-            device, notes = describe_host(1), [f"{missing}, so kernels use one thread"]
-        rig = Rig(device, compiler.identity(device), cc)
-        logged = next((known for known in known_rigs(site.engine) if known.key == rig.key), None)
-        return Site(site.engine, logged or rig, logged is not None, True, compiler, tuple(notes))
+        if not self.is_local:
+            return replace(self, compiler=compiler)
+        device = describe_host(options.threads)
+        if device.threads == 1 or compiler.has_openmp:
+            return self._built_by(compiler, device)
+        missing = f"the C compiler {cc!r} has no OpenMP (for Clang, install libomp)"
+        if options.threads:
+            raise UnavailableError(f"{missing}, so only --threads 1 works")
+        note = f"{missing}, so kernels use one thread"
+        return replace(self._built_by(compiler, describe_host(1)), notes=(note,))
+
+    def _built_by(self, compiler: Compiler | Nvrtc, device: Device) -> Site:
+        rig = Rig(device, compiler.identity(device), self.rig.command)
+        logged = next((known for known in known_rigs(self.engine) if known.key == rig.key), None)
+        return replace(self, rig=logged or rig, is_logged=logged is not None, compiler=compiler)
 
     def probed(self, lab: Lab) -> Site:
         """Measures the roofline and logs the device, the first time that it is seen."""
@@ -88,3 +130,17 @@ class Site:
 
     def costs(self, *, reuse: bool = True) -> Costs:
         return Costs(self.rig.device, self.log, self.models.current(), reuse=reuse)
+
+
+def _named(options: Options, rigs: list[Rig], here: Device | None) -> list[Rig]:
+    """The logged rigs of the device that the options name. There is at least one."""
+    if not (named := [rig for rig in rigs if rig.device.name == options.device]):
+        known = [rig.device for rig in rigs if rig.device.target == options.target] + ([here] if here else [])
+        names = ", ".join(sorted({repr(device.name) for device in known})) or f"none for {options.target}"
+        raise InputError(f"the log has no device named {options.device!r}; it knows {names}")
+    if not (suited := [rig for rig in named if rig.device.target == options.target]):
+        target = named[0].device.target
+        raise InputError(f"{options.device!r} is a {target} device: give --target {target}")
+    if options.arch not in (None, isa := suited[0].device.isa):
+        raise InputError(f"{options.device!r} is {isa}, not {options.arch}")
+    return suited

@@ -1,0 +1,61 @@
+"""The parts of a bundle that depend on its target."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib.resources import files
+from string import Template
+
+from tuner.codegen import c, cuda
+from tuner.graph.tensor import Tensor
+from tuner.lowering.program import Program
+from tuner.measure.compiler import flags_for
+from tuner.measure.nvrtc import cuda_flags_for
+from tuner.target.device import Device
+from tuner.target.isa import INSTRUCTION_SETS
+
+
+@dataclass(frozen=True)
+class Parts:
+    sources: dict[str, str]
+    """Generated, by name."""
+    support: dict[str, str]
+    """The headers, the Makefile and model.py."""
+    manifest: dict[str, object]
+
+
+def parts_for(device: Device, program: Program, bound: Mapping[Tensor, bytes]) -> Parts:
+    return (_cuda_parts if device.target == "cuda" else _cpu_parts)(device, program, bound)
+
+
+def _cpu_parts(device: Device, program: Program, bound: Mapping[Tensor, bytes]) -> Parts:
+    (isa,) = (isa for isa in INSTRUCTION_SETS if isa.name == device.isa)
+    features = [feature.lower().replace("fma3", "fma") for feature in isa.features]  # as Linux names them
+    support = {
+        "Makefile": Template(_template("Makefile")).substitute(flags=" ".join(flags_for(device))),
+        "model.py": _template("model.py.txt"),
+    }
+    manifest: dict[str, object] = {"device": _described(device) | {"features": features}}
+    return Parts(c.print_model(program, bound), c.support_headers() | support, manifest)
+
+
+def _cuda_parts(device: Device, program: Program, bound: Mapping[Tensor, bytes]) -> Parts:
+    launcher = (files("tuner.measure") / "launcher.py").read_text(encoding="utf-8")
+    _docstring, _, code = launcher.partition("\n\n")
+    support = {
+        "Makefile": Template(_template("cuda_Makefile")).substitute(flags=" ".join(cuda_flags_for(device))),
+        "model.py": Template(_template("cuda_model.py.txt")).substitute(launcher=code),
+    }
+    manifest: dict[str, object] = {
+        "device": _described(device),
+        "flags": cuda.FLAGS,  # CuPy adds the architecture
+        "launches": cuda.launch_plan(program, bound),
+    }
+    return Parts(cuda.print_model(program, bound), cuda.support_headers() | support, manifest)
+
+
+def _described(device: Device) -> dict[str, object]:
+    return device.model_dump(include={"target", "name", "isa", "threads"})
+
+
+def _template(name: str) -> str:
+    return (files("tuner.bundle") / "templates" / name).read_text(encoding="utf-8")
