@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from tests.cuda.programs import run_on_executor
 from tuner.codegen.c import print_model
 from tuner.fusion.dataflow import Dataflow
 from tuner.fusion.plan import Plan
@@ -22,11 +23,16 @@ from tuner.options import Options
 from tuner.search.planner import Planner
 from tuner.search.site import Site
 from tuner.settings import Settings
+from tuner.target.device import GpuLimits
+from tuner.target.gpus import ARCHITECTURES
 
 # Three threads divide few shapes evenly. With tiny caches, small graphs meet the choices made for large ones.
 SMALL_CACHES = {"l1_bytes": 1 << 10, "l2_bytes": 1 << 13, "l3_bytes": 1 << 15}
 DEVICES = [describe_host(3, isa) for isa in host_instruction_sets()]
 DEVICE = DEVICES[0]
+# With few multiprocessors, small graphs meet grids that stride.
+GPU = ARCHITECTURES["sm_90"]
+SMALL_GPU = GPU.model_copy(update={"threads": 1, "limits": GpuLimits(threads_per_multiprocessor=256)})
 
 
 @cache
@@ -34,8 +40,8 @@ def compiler():
     return Compiler.find(Settings().cc)
 
 
-def planner_of(graph, threads=2):
-    return Planner(Dataflow(graph), Site.described(Options(threads=threads)).costs())
+def planner_of(graph, **options):
+    return Planner(Dataflow(graph), Site.described(Options(**options or {"threads": 2})).costs())
 
 
 def named_groups(plan):
@@ -84,7 +90,9 @@ def program_of_call(call, schedule, device=DEVICE):
 
 
 def run(program, feeds, device=DEVICE):
-    """The outputs, from this process."""
+    """The outputs, from this process or from the CUDA executor."""
+    if device.target == "cuda":
+        return run_on_executor(program, feeds)[0]
 
     def addresses(arrays):
         return (ctypes.c_void_p * len(arrays))(*[array.ctypes.data for array in arrays])
@@ -104,10 +112,15 @@ def run(program, feeds, device=DEVICE):
 
 
 def on_every_plan(graph, **feeds):
-    """The outputs under each plan's default schedules, then of the fused plan's random ones on each ISA."""
-    planner, feeds = planner_of(graph), {**graph.values, **feeds}
-    for plan in dict.fromkeys([planner.cheapest(), *planner.baselines.values()]):
-        yield run(program_of(plan), feeds)
-    for seed, device in enumerate(DEVICES):
-        choose = partial(random_schedule, device=device, rng=random.Random(seed))
-        yield run(program_of(planner.baselines["fused"], device, choose), feeds, device)
+    """The outputs on both targets: under each plan's default schedules, then the fused plan's random ones."""
+    feeds = {**graph.values, **feeds}
+    for planner, devices in (
+        (planner_of(graph), DEVICES),
+        (planner_of(graph, arch="sm_90"), [GPU, SMALL_GPU]),
+    ):
+        plans = {tuple(plan.calls): plan for plan in (planner.cheapest(), *planner.baselines.values())}
+        for plan in plans.values():
+            yield run(program_of(plan, devices[0]), feeds, devices[0])
+        for seed, device in enumerate(devices):
+            choose = partial(random_schedule, device=device, rng=random.Random(seed))
+            yield run(program_of(planner.baselines["fused"], device, choose), feeds, device)

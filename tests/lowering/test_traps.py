@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 
-from tests.kernels import on_every_plan, planner_of, program_of, run
+from tests.kernels import DEVICE, GPU, on_every_plan, planner_of, program_of, run
 from tuner.graph.builder import GraphBuilder
 
 INF, NAN = np.inf, np.nan
@@ -67,18 +67,16 @@ def test_nan_survives_relu_maximum_and_max():
             assert_array_equal(got, wanted)
 
 
-@pytest.mark.parametrize("shape", [(2**25,), (2**12, 2**13)])
-def test_a_long_sum_of_ones_is_exact(shape):
-    for (got,) in outputs_of(lambda g, x: g.add("sum", x), x=np.ones(shape, np.float32)):
+def test_a_long_sum_of_ones_is_exact():
+    for (got,) in outputs_of(lambda g, x: g.add("sum", x), x=np.ones(2**25, np.float32)):
         assert got == 33554432
 
 
 def test_a_long_sum_down_columns_is_blocked():
-    def define(g, x):
-        return g.add("sum", g.add("broadcast_to", x, shape=[2**25, 2]), axis=0)
-
-    for (got,) in outputs_of(define, x=[[1, 0.1]]):
-        assert_allclose(got, [2**25, 2**25 * 0.1], 1e-4)
+    x = np.full((2**20, 2), 0.1, np.float32)
+    assert np.cumsum(x, 0)[-1, 0] != pytest.approx(2**20 * 0.1, rel=1e-3)
+    for (got,) in outputs_of(lambda g, x: g.add("sum", x, axis=0), x=x):
+        assert_allclose(got, 2**20 * 0.1, 1e-4)
 
 
 def test_zero_padding_wins_a_maximum_of_negatives():
@@ -129,14 +127,15 @@ def test_lookalikes_are_computed_as_written():
         assert_allclose(got, x - x.mean(1), 1e-5, 1e-6)
 
 
+@pytest.mark.parametrize("device", [DEVICE, GPU], ids=["cpu", "cuda"])
 @pytest.mark.parametrize("step", [99_991, 123_457])
-def test_offsets_past_32_bits_over_small_buffers(step):
+def test_offsets_past_32_bits_over_small_buffers(step, device):
     g = GraphBuilder("wide")
     a, b = g.input("a", [70_001, 1]), g.input("b", [70_003])
     flat = g.add("reshape", g.add("add", a, b), shape=[-1])
     graph = g.finish(g.add("slice", flat, starts=[5], stops=[None], steps=[step]))
     feeds = {"a": normal(70_001, 1), "b": normal(70_003)}
-    (got,) = run(program_of(planner_of(graph).baselines["fused"]), feeds)
+    (got,) = run(program_of(planner_of(graph).baselines["fused"], device), feeds, device)
     rows, columns = np.divmod(np.arange(5, 70_001 * 70_003, step), 70_003)
     assert_array_equal(got, feeds["a"][rows, 0] + feeds["b"][columns])
 

@@ -39,6 +39,11 @@ def test_reports_are_consistent(seed):
     for row in report.fusions:
         together = any({row.producer, row.consumer} <= set(group) for group in report.plans["best"].groups)
         assert row.verdict != "fuse" or together
+        assert (
+            row.verdict != "split"
+            or not together
+            or any("norm" in name for name in (row.producer, row.consumer))
+        )
         assert (row.speedup is None) == (row.verdict in ("illegal", "unsupported"))
 
 

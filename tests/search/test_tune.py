@@ -1,3 +1,6 @@
+import time
+from contextlib import ExitStack
+
 import numpy as np
 import pytest
 import sqlalchemy as sa
@@ -12,6 +15,8 @@ from tuner.lowering.schedule import Schedule
 from tuner.lowering.statements import For, Let, Parallel, Scratch
 from tuner.measure.host import describe_host
 from tuner.measure.lab import Lab
+from tuner.measure.turns import turn_on
+from tuner.search.clock import Clock
 from tuner.settings import Settings
 from tuner.store import tables
 from tuner.store.database import connect
@@ -175,6 +180,39 @@ def test_a_trial_can_be_rebuilt_from_its_row(simulated):
         assert lower.__wrapped__(kernels[trial.kernel_key], schedule, describe_host().lanes).body in timed
 
 
+def test_a_verdict_never_contradicts_the_best_plan(simulated):
+    def ms(program):  # the kernels favour fusing, and the whole plans splitting
+        whole = bool(program.constants)
+        return len(program.run) * (0.1 if whole and len(program.run) == 2 else 1)
+
+    simulated.ms = ms
+    report = tuner.tune(bag(), budget=20)
+    assert report.plans["best"].kernels == 2
+    assert report.fusions[0].verdict == "tie" and "another timing disagreed" in report.fusions[0].reason
+
+
+def test_a_failure_of_the_machine_does_not_poison_the_log(simulated, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(c, "_function", lambda *_: "#error No space left on device\n")
+        with pytest.raises(tuner.TuningError, match="No space left"):
+            tuner.tune(bag(), budget=20)
+    assert tuner.tune(bag(), budget=20).fusions[0].source == "measured"
+
+
+def test_waiting_for_the_device_is_shown_and_costs_no_budget():
+    def release(progress):
+        seen.append(progress)
+        if progress.activity.startswith("waiting"):
+            other.close()
+
+    seen, other = [], ExitStack()
+    other.enter_context(turn_on("cpu"))
+    started, clock = time.monotonic(), Clock(10, release)
+    with clock.turn("cpu", "measuring"):
+        assert [progress.activity[:7] for progress in seen[:2]] == ["measuri", "waiting"]
+        assert clock._start >= 1 + started
+
+
 def test_progress_can_end_a_search_and_its_trials_stay(simulated):
     def stop(progress):
         if progress.trials:
@@ -189,5 +227,5 @@ def test_a_spent_budget_still_gives_a_checked_plan_and_claims_no_measurement(tmp
     monkeypatch.setattr("tuner.search.clock.Clock.elapsed", 100)
     report = tuner.tune(bag(), budget=1, export=tmp_path)
     assert report.fusions[0].source == "analytic"
-    assert "over the budget" in report.notes[-1]
+    assert "over the budget" in report.notes[-2] and "raise --budget" in report.notes[-1]
     assert '"checked": true' in (tmp_path / "manifest.json").read_text()

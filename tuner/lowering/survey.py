@@ -9,8 +9,9 @@ from tuner.graph.expr import Load, Lookup, Within
 from tuner.graph.index import Axis
 from tuner.graph.node import find, postorder
 from tuner.graph.reduction import Loop, Nest, Reduce
-from tuner.lowering.nests import Each, Fetch, Tile
+from tuner.lowering.nests import Each, Fetch, Store, Tile
 from tuner.lowering.outline import axes_of, outline
+from tuner.lowering.siblings import name_inner_axes
 from tuner.lowering.sites import Path, sites
 from tuner.lowering.workload import cost_of, is_contiguous, kernel_work
 
@@ -19,8 +20,8 @@ class Survey:
     """Of the kernel with every stage inlined."""
 
     def __init__(self, kernel: Kernel) -> None:
-        self.kernel, self.outline = kernel, outline(kernel)
-        self.axes, self.stores = self.outline.axes, self.outline.inlined
+        self.kernel, self.axes = kernel, outline(kernel).axes
+        self.stores = find(Store, name_inner_axes(Each((), outline(kernel).inlined)))
         self.reductions = find(Reduce, *self.stores)
         self.loads = sorted(find(Load, *self.stores), key=lambda read: -read.tensor.elements)
         """Largest first."""

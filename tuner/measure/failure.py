@@ -4,6 +4,9 @@ from typing import Literal
 
 FailureKind = Literal["unschedulable", "compile_error", "over_limit", "spill", "crash", "timeout", "wrong"]
 
+MAY_PASS_NEXT_TIME = ("compile_error", "crash", "timeout")
+"""A full disk or a busy machine gives these too, so the log's word for them is not final."""
+
 
 class Failure(Exception):
     def __init__(self, kind: FailureKind, detail: str) -> None:

@@ -1,21 +1,27 @@
 """One measurement at a time on a device, across processes."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from tempfile import gettempdir
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 
 @contextmanager
-def turn_on(target: str) -> Iterator[None]:
+def turn_on(target: str, still_waiting: Callable[[], None] = lambda: None) -> Iterator[None]:
     """Whoever waits holds the gate, so a process that has just had its turn cannot jump the queue."""
-    gate, device = (
-        FileLock(Path(gettempdir()) / f"fusetune-{os.getuid()}-{target}.{n}") for n in ("gate", "lock")
-    )
-    with gate.acquire(poll_interval=0.01):
-        held = device.acquire(poll_interval=0.01)
+
+    def acquire(name: str) -> AbstractContextManager[object]:
+        lock = FileLock(Path(gettempdir()) / f"fusetune-{os.getuid()}-{target}.{name}")
+        while True:
+            try:
+                return lock.acquire(timeout=1, poll_interval=0.01)
+            except Timeout:
+                still_waiting()
+
+    with acquire("gate"):
+        held = acquire("lock")
     with held:
         yield

@@ -1,7 +1,10 @@
 """A budget of wall-clock time, and the progress made within it."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
+from tuner.measure.turns import turn_on
 from tuner.report import OnProgress, Progress
 
 
@@ -20,6 +23,16 @@ class Clock:
     def left(self) -> float:
         return self.budget - self.elapsed
 
-    def report(self, activity: str) -> None:
+    @contextmanager
+    def turn(self, target: str, activity: str) -> Iterator[None]:
+        """Has the device to itself. Waiting for it is free, or the log would claim a budget that was not spent."""
+        spent, since = self.elapsed, time.monotonic()
+        self.report(activity)
+        with turn_on(target, lambda: self.report("waiting for another fusetune on this device", spent)):
+            self._start += time.monotonic() - since
+            yield
+
+    def report(self, activity: str, elapsed: float | None = None) -> None:
         if self._on_progress:
-            self._on_progress(Progress(activity, self.elapsed, self.budget, self.trials, self.best_ms))
+            spent = self.elapsed if elapsed is None else elapsed
+            self._on_progress(Progress(activity, spent, self.budget, self.trials, self.best_ms))

@@ -9,6 +9,7 @@ from tuner.fusion.kernel import Call, Kernel
 from tuner.lowering.roofline import rough_estimate
 from tuner.lowering.schedule import Schedule, Unschedulable
 from tuner.lowering.space import Draft, Space, space_of
+from tuner.measure.failure import MAY_PASS_NEXT_TIME
 from tuner.report import Source
 from tuner.store.log import Trial, TuningLog
 from tuner.target.device import Device
@@ -45,7 +46,7 @@ class Costs:
         """The latest of each schedule."""
         if kernel not in self._trials:
             logged = self.log.trials_of(kernel) if self._reuse else []
-            self._trials[kernel] = {trial.schedule: trial for trial in logged}
+            self._trials[kernel] = {t.schedule: t for t in logged if t.status not in MAY_PASS_NEXT_TIME}
             self.reused += len(self._trials[kernel])
         return self._trials[kernel]
 

@@ -8,7 +8,6 @@ from tuner.fusion.kernel import Call, Kernel
 from tuner.fusion.plan import Plan
 from tuner.lowering.space import Draft
 from tuner.measure.host import allowed_cores
-from tuner.measure.turns import turn_on
 from tuner.search.planner import Planner
 from tuner.search.trials import Trials
 from tuner.store.models import ModelStore
@@ -32,8 +31,7 @@ class Exploration:
         batch_seconds = 0.0
         self._replan(until)
         while self.clock.elapsed + batch_seconds / 2 < until:
-            self.clock.report("trying schedules")
-            with turn_on(self.costs.device.target):
+            with self.clock.turn(self.costs.device.target, "trying schedules"):
                 before, trials_before = self.clock.elapsed, self.clock.trials
                 self.trials.run(self._batch(until))
                 batch_seconds = self.clock.elapsed - before

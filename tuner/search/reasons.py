@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tuner.fusion.dataflow import Role
 from tuner.lowering.space import Draft
+from tuner.lowering.workload import kernel_work
 from tuner.measure.memory import format_bytes
 from tuner.report import Verdict
 from tuner.search.contest import Contest
@@ -13,7 +15,8 @@ _NOTICEABLE = 0.05
 
 @dataclass(frozen=True)
 class _Totals:
-    operations: float
+    recomputation: float
+    """Arithmetic done, over the least that the stages need."""
     issues: float
     scattered: float
     spills: float
@@ -22,8 +25,9 @@ class _Totals:
     @staticmethod
     def of(drafts: Sequence[Draft]) -> "_Totals":
         work = [draft.workload for draft in drafts]
+        needed = sum(kernel_work(draft.kernel).operations for draft in drafts)
         return _Totals(
-            operations=sum(w.operations for w in work),
+            recomputation=sum(w.operations for w in work) / needed if needed else 1,
             issues=sum(w.arithmetic + w.moves + w.scattered + w.spills for w in work),
             scattered=sum(w.scattered for w in work),
             spills=sum(w.spills for w in work),
@@ -36,16 +40,28 @@ def reason(
 ) -> str:
     """`fused` and `split` are empty where the kernels were not drafted."""
     if contest.is_empty:
-        return "nothing to gain: a view costs nothing, so both plans run the same kernels"
+        flow = contest.fused.flow
+        is_view = any(flow.units[unit].role is Role.VIEW for link in contest.edge.links for unit in link)
+        cause = "a view costs nothing" if is_view else "one of them has nothing to compute"
+        return f"nothing to gain: {cause}, so both plans run the same kernels"
     gain = _gain(contest)
-    losses = _losses(_Totals.of(fused), _Totals.of(split)) if fused and split else None
+    losses = _losses(_Totals.of(fused), _Totals.of(split)) if fused and split else []
     if verdict == "split":
         return f"{' and '.join(losses or ['the fused loops run slower'])}, which outweighs that it {gain}"
-    if losses:
-        return f"{gain}, but {' and '.join(losses)}"
     if verdict == "tie":
-        return f"{gain}, {'but the clock cannot tell the two apart' if measured else 'but only a measurement can tell'}"
-    return gain if losses is None else f"{gain}; nothing is recomputed"
+        doubt = (
+            "the clock cannot tell the two apart"
+            if measured
+            else "only a measurement can tell which is quicker"
+        )
+        return f"{' but '.join([gain, *losses[:1]])}; {doubt}"
+    if losses:
+        return f"{gain}, although it {' and '.join(losses)}"
+    return (
+        f"{gain}; nothing is recomputed"
+        if fused and _Totals.of(fused).recomputation < 1 + _NOTICEABLE
+        else gain
+    )
 
 
 def _gain(contest: Contest) -> str:
@@ -61,12 +77,12 @@ def _gain(contest: Contest) -> str:
 
 def _losses(fused: _Totals, split: _Totals) -> list[str]:
     losses = []
-    if fused.operations > (1 + _NOTICEABLE) * split.operations > 0:
-        losses.append(f"recomputes values ({fused.operations / split.operations:.1f}x the arithmetic)")
+    if fused.recomputation > (1 + _NOTICEABLE) * max(split.recomputation, 1):
+        losses.append(f"recomputes values ({fused.recomputation:.1f}x the arithmetic)")
     if fused.scattered - split.scattered > _NOTICEABLE * fused.issues:
         losses.append("moves more elements one at a time")
     if fused.spills - split.spills > _NOTICEABLE * fused.issues:
         losses.append("spills registers")
     if fused.threads < split.threads:
-        losses.append(f"keeps {fused.threads} of {split.threads} threads busy")
+        losses.append(f"keeps {fused.threads} of {split.threads} cores busy")
     return losses

@@ -62,8 +62,7 @@ class Session(ExitStack):
 
     def search(self, clock: Clock) -> None:
         stored = self._findings.best_plan(self.flow)
-        clock.report("computing the reference")
-        with turn_on(self.options.target):
+        with clock.turn(self.options.target, "computing the reference"):
             self.site = self.site.probed(self._lab)
             sample = self._sample
         planner = Planner(self.flow, self.site.costs(reuse=not self.options.retune))
@@ -77,13 +76,13 @@ class Session(ExitStack):
         findings = finals.run(_keep_unless_beaten(stored, best, planner))
         planner.costs.allowance = min(planner.costs.allowance, _STAGES_PER_SECOND)  # for the report
         findings.notes += self._sample_notes()
+        if clock.left < -3:
+            findings.notes.append(
+                f"making and checking one plan took {clock.elapsed:.0f} s, which is over the budget"
+            )
         self.site.log.add_tuning(
             self.flow.key, Tuning(self._inputs_key, clock.budget, findings.model_dump_json())
         )
-        if clock.left < -3:
-            self.notes.append(
-                f"making and checking one plan took {clock.elapsed:.0f} s, which is over the budget"
-            )
         self._measured, self._failed = trials.measured, trials.failed
         self._adopt(planner, findings, finals.assembly)
 

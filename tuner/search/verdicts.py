@@ -37,11 +37,18 @@ class Verdicts:
 
     def report(self, notes: Sequence[str] = (), measured: int = 0, failed: int = 0) -> Report:
         graph, device, model = self.flow.graph, self.costs.device, self.costs.model
+        fusions = [self._fusion(edge) for edge in self.flow.edges]
+        estimated = sum(row.speedup is not None and row.source != "measured" for row in fusions)
+        if estimated and self.findings.best is not None:
+            notes = [
+                *notes,
+                f"the budget left {estimated} of {len(fusions)} verdicts to estimates: raise --budget",
+            ]
         return Report(
             graph=GraphSummary(name=graph.name, hash=self.flow.key),
             device=DeviceSummary(target=device.target, name=device.name, threads=device.threads),
             plans={name: self._summary(plan) for name, plan in self.plans.items()},
-            fusions=[self._fusion(edge) for edge in self.flow.edges],
+            fusions=fusions,
             trials=TrialCounts(measured=measured, reused=self.costs.reused, failed=failed),
             model=ModelSummary(id=model.id, trained_on=model.trained_on) if model and model.id else None,
             notes=list(dict.fromkeys([*graph.notes, *self.planner.notes, *self.findings.notes, *notes])),
@@ -67,9 +74,14 @@ class Verdicts:
             return row(how=how, verdict=verdict, source="analytic", reason=obstacle)
         contest = self.findings.deciding(contests)
         speedup, source = self._speedup(contest)
+        overruled = not speedup.is_tie and (speedup.value > 1) != self.best.fuses(edge)
+        if overruled:  # other evidence chose the best plan, so this cannot be called settled
+            speedup = Ratio(value=speedup.value, low=min(speedup.low, 1), high=max(speedup.high, 1))
         verdict = "tie" if speedup.is_tie else "fuse" if speedup.value > 1 else "split"
         drafts = self._side_drafts(contest.fused_calls), self._side_drafts(contest.split_calls)
         alternatives, remark = self._other_placement(contest.fused, edge)
+        if overruled and source == "measured":
+            remark += "; another timing disagreed with this one, so its interval is widened to hold 1"
         return row(
             how=self._how(contest.fused, edge),
             verdict=verdict,

@@ -54,7 +54,8 @@ class _Tally:
         self.work.tasks = max(nest.loops[0].span for nest in nests)
         blocks = schedule.blocks_for(self.work.tasks)
         self.work.threads = min(blocks, device.threads)
-        self._teams = min(self.work.tasks, blocks * schedule.block_threads // schedule.team)
+        last_pass = max(nest.loops[0].span for nest in nests if isinstance(nest, Each))
+        self._teams = min(last_pass, blocks * schedule.block_threads // schedule.team)
         self._teams_at_once = device.threads * device.limits.threads_per_multiprocessor // schedule.team
         self._touched: dict[object, float] = defaultdict(float)
         for part, path in located:

@@ -41,16 +41,18 @@ class GpuRules:
         survey = self.survey
         wide = self._wide(survey.last_axes[0]) if survey.last_axes else None
         found: list[Forced] = [{"team": 1, "vector": vector} for vector in dict.fromkeys([wide, None])]
-        if reused := [axis for axis in survey.reused_axes if axis.name != wide]:
-            found.append({"team": 1, "vector": wide, f"unroll.{reused[0]}": 4})
         if survey.reductions:
-            along = self._row[-1] if self._row else None
-            for team in self._promising_teams():
-                found.append(
-                    {"team": team, "shared": along and along.name, "vector": along and self._wide(along)}
-                )
-                if wide and not (along and along.name == wide):  # down columns
-                    found.append({"team": team, "shared": along and along.name, "vector": wide})
+            row = self._row[-1] if self._row else None
+            vectors = dict.fromkeys([self._wide(row) if row else None, wide])  # along rows, or down columns
+            found += [
+                {"team": team, "vector": vector} for team in self._promising_teams() for vector in vectors
+            ]
+        if reused := survey.reused_axes:
+            # A register tile; or a team across the outputs that share an operand, which can then be a tile.
+            if rows := next((axis for axis in reused if axis.name != wide), None):
+                found.append({"team": 1, "vector": wide, f"unroll.{rows}": 4})
+            team = max(team for team in self._teams if team <= min(reused[0].extent, 256))
+            found.append({"team": team, "shared": reused[0].name, "vector": None})
         if (
             survey.transposed
             and not survey.reductions
@@ -156,13 +158,18 @@ class GpuRules:
         return axis.name if aligned and axis in self.survey.vectorisable else None
 
     def _promising_teams(self) -> list[int]:
-        """One that gives each thread a few vectors of a row, a warp, and for few rows a larger one."""
+        """One that gives each thread a few vectors of a row, a smaller one, and for few rows the largest."""
         terms = max(prod(loop.span for loop in reduce.loops) for reduce in self.survey.reductions)
-        usable = [team for team in self._teams[1:] if team <= max(self.survey.longest_reduction, 2)]
-        few_each = max(team for team in usable if team == 2 or (8 * team <= terms and team <= 256))
-        rows = prod(axis.extent for axis in self.survey.axes if axis not in self._row)
-        largest = [usable[-1]] if rows < self.device.threads else []
-        return list(dict.fromkeys([few_each, min(few_each, WARP), *largest]))
+        longest = self.survey.longest_reduction
+
+        def team_within(most: int) -> int:
+            return max(team for team in self._teams if team <= max(most, 2))
+
+        vectors = min(reduce.loops[-1].span for reduce in self.survey.reductions) // self._usual_lanes
+        teams = [team_within(min(terms // 8, longest, 256)), team_within(min(terms // 8, vectors, WARP))]
+        if prod(axis.extent for axis in self.survey.axes if axis not in self._row) < self.device.threads:
+            teams.append(team_within(longest))
+        return list(dict.fromkeys(teams))
 
     @cached_property
     def _part_counts(self) -> list[int]:

@@ -1,0 +1,108 @@
+"""The races of the finals: long enough for an interval, between kernels that have passed their checks."""
+
+from collections.abc import Sequence
+from statistics import median
+
+from tuner.fusion.kernel import Call
+from tuner.lowering.schedule import Schedule
+from tuner.measure.failure import Failure
+from tuner.measure.lab import Executable
+from tuner.measure.statistics import FEWEST_ROUNDS, paired_ratio, relative_time
+from tuner.search.assembly import Assembly
+from tuner.search.findings import Findings
+from tuner.search.trials import Trials
+
+_MOST_ROUNDS = 61
+_LONGEST_RACE = 1.0
+"""In seconds, unless the fewest rounds take longer."""
+_MOST_PLACEMENTS = 4
+
+
+class Track:
+    def __init__(self, trials: Trials) -> None:
+        self.trials, self.costs, self.clock = trials, trials.costs, trials.clock
+        self.findings = Findings()
+        self.assembly = Assembly(self.costs, self.findings.schedules, trials.record)
+        self._played_off: set[str] = set()
+        self._placed: set[str] = set()
+
+    def race(self, entrants: Sequence[Sequence[Executable]], seconds: float) -> list[list[float]] | None:
+        rounds, seconds = (FEWEST_ROUNDS, _MOST_ROUNDS), min(seconds, _LONGEST_RACE)
+        try:
+            return self.trials.lab.race(entrants, self.trials.sample, rounds=rounds, seconds=seconds)
+        except Failure as failure:
+            self.findings.notes.append(
+                f"one of the final timings failed ({failure}), so its figures are estimates"
+            )
+            return None
+
+    def least_seconds(self, calls: Sequence[Call]) -> float:
+        """For the fewest rounds, with their warm-ups."""
+        return (2 * FEWEST_ROUNDS + 2) * (self.costs.ms(calls) + 1) / 1000
+
+    def executables(self, calls: Sequence[Call]) -> list[Executable]:
+        """Empty if one fails its check."""
+        found = [self.trials.executable(call, self.assembly.schedule(call)) for call in calls]
+        return [executable for executable in found if executable] if all(found) else []
+
+    def play_off(self, call: Call) -> None:
+        """Picks among the kernel's best few trials and its first, which noise may have ranked wrongly."""
+        kernel = call.kernel
+        if kernel.key in self._played_off:
+            return
+        self._played_off.add(kernel.key)
+        passed = self.costs.passed(kernel)
+        earliest = [trial for trial in self.costs.trials(kernel).values() if trial.steady_ms][:1]
+        near = [trial for trial in passed[:3] if (trial.steady_ms or 0) < 1.2 * (passed[0].steady_ms or 0)]
+        close = list(dict.fromkeys(trial.schedule for trial in (*near, *earliest)))
+        seconds = min(0.02 * self.clock.left, 0.3)
+        if len(close) > 1 and self.least_seconds([call] * len(close)) <= 3 * seconds:
+            times = self._race_schedules(call, close, seconds)
+            if times and (first := next(iter(times.values()))):
+                self.findings.schedules[kernel.key] = min(times, key=lambda s: relative_time(times[s], first))
+
+    def try_other_placements(self, call: Call, stages: Sequence[str]) -> None:
+        """Races the kernel against itself with one of `stages` inlined in place of tiled, or the reverse."""
+        kernel = call.kernel
+        if kernel.key in self._placed or not self.costs.passed(kernel):
+            return
+        self._placed.add(kernel.key)
+        chosen = self.assembly.schedule(call)
+        drafts = self.trials.proposals(kernel).other_placements(chosen)
+        stages = [s for s in stages if s in drafts and 50 * drafts[s].estimate.ms / 1000 < self.clock.left]
+        stages = stages[:_MOST_PLACEMENTS]
+        self.trials.run(
+            (call, drafts[s]) for s in stages if drafts[s].schedule not in self.costs.trials(kernel)
+        )
+        passed = [trial.schedule for trial in self.costs.passed(kernel)]
+        rivals = [next((s for s in passed if _differ_in(stage, s, chosen)), chosen) for stage in stages]
+        times = (
+            self._race_schedules(call, [chosen, *rivals], 0.02 * self.clock.left)
+            if set(rivals) - {chosen}
+            else {}
+        )
+        if chosen not in times:
+            return
+        quicker = [s for s in times if paired_ratio(times[s], times[chosen]).is_below_one]
+        winner = self.findings.schedules[kernel.key] = min(
+            quicker, key=lambda s: median(times[s]), default=chosen
+        )
+        ms = {s: median(times[winner]) * relative_time(own, times[winner]) for s, own in times.items()}
+        key = self.findings.side_key([call])
+        self.findings.kernel_ms[key] = ms[winner]
+        self.findings.other_placements[key] = {
+            stage: min(others)
+            for stage in stages
+            if (others := [ms[s] for s in ms if _differ_in(stage, s, winner)])
+        }
+
+    def _race_schedules(
+        self, call: Call, schedules: Sequence[Schedule], seconds: float
+    ) -> dict[Schedule, list[float]]:
+        running = {s: executable for s in schedules if (executable := self.trials.executable(call, s))}
+        times = self.race([[executable] for executable in running.values()], seconds) if running else None
+        return dict(zip(running, times, strict=True)) if times else {}
+
+
+def _differ_in(stage: str, one: Schedule, other: Schedule) -> bool:
+    return (stage in one.tiles) != (stage in other.tiles)
