@@ -1,0 +1,43 @@
+"""Fixtures for a machine with NVRTC, and for one with a made-up GPU as well."""
+
+import importlib
+import json
+import os
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from tuner.measure.gpu import nvrtc_version
+from tuner.measure.nvrtc import Nvrtc
+
+FAKE = Path(__file__).parent / "fake_cupy"
+
+
+@pytest.fixture
+def nvrtc():
+    if nvrtc_version() is None and not os.environ.get("CI"):
+        pytest.skip("NVRTC is not installed")
+    return Nvrtc.find()
+
+
+@pytest.fixture
+def fake_gpu(monkeypatch, tmp_path_factory):
+    """In this process and its children, `import cupy` gives the fake. `noted(key)` reads its journal."""
+    journal = tmp_path_factory.mktemp("gpu") / "journal"
+    journal.touch()
+    monkeypatch.setenv("FAKE_GPU_JOURNAL", str(journal))
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(str, (FAKE, FAKE.parents[2]))))
+    monkeypatch.syspath_prepend(FAKE)
+
+    def forget():
+        return {name: sys.modules.pop(name) for name in list(sys.modules) if name.split(".")[0] == "cupy"}
+
+    def noted(key):
+        return [entry for line in journal.read_text().splitlines() if key in (entry := json.loads(line))]
+
+    real = forget()
+    yield SimpleNamespace(cupy=importlib.import_module("cupy"), noted=noted)
+    forget()
+    sys.modules.update(real)

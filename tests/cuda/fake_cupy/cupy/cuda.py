@@ -1,0 +1,93 @@
+"""cupy.cuda, and cupy.cuda.runtime. FAKE_GPU_LACKS takes a part of the machine away."""
+
+import os
+from types import SimpleNamespace
+
+from cupy import gpu
+from cupy.gpu import CUDARuntimeError, State
+
+
+def _device_count():
+    if status := {"driver": 35, "newer driver": 35, "device": 100}.get(os.environ.get("FAKE_GPU_LACKS")):
+        raise CUDARuntimeError(status)
+    return 1
+
+
+runtime = SimpleNamespace(
+    CUDARuntimeError=CUDARuntimeError,
+    driverGetVersion=lambda: 0 if os.environ.get("FAKE_GPU_LACKS") == "driver" else 12040,
+    getDevice=lambda: 0,
+    getDeviceCount=_device_count,
+    getDeviceProperties=lambda device: {"name": gpu.NAME.encode()},
+)
+
+
+class Device:
+    def __init__(self):
+        self.id, self.compute_capability = 0, "80"
+        self.attributes = {
+            "MultiProcessorCount": gpu.MULTIPROCESSORS,
+            "L2CacheSize": gpu.L2_BYTES,
+            "MaxSharedMemoryPerMultiprocessor": 164 << 10,
+            "MaxSharedMemoryPerBlock": 48 << 10,
+            "MaxThreadsPerBlock": 1024,
+            "MaxThreadsPerMultiProcessor": 2048,
+            "MaxGridDimX": 2**31 - 1,
+        }
+
+
+class Stream:
+    def __init__(self, null=False, non_blocking=False):
+        self._is_null = null
+
+    def __enter__(self):
+        _streams.append(self)
+        return self
+
+    def __exit__(self, *_):
+        _streams.pop()
+
+    def synchronize(self):
+        gpu.wait()
+
+    def begin_capture(self):
+        assert not self._is_null and self is get_current_stream() and State.captured is None
+        State.captured = []
+
+    def end_capture(self):
+        graph, State.captured = Graph(State.captured), None
+        return graph
+
+
+_streams = [Stream(null=True)]
+
+
+def get_current_stream():
+    return _streams[-1]
+
+
+class Graph:
+    def __init__(self, launches):
+        self._launches = launches
+
+    def launch(self):
+        for launch in self._launches:
+            launch.replay()
+
+
+class Event:
+    _microseconds, _is_complete = None, False
+
+    def record(self, stream=None):
+        assert stream is get_current_stream(), "an event on another stream would time nothing"
+        self._microseconds = State.microseconds
+
+    def synchronize(self):
+        gpu.wait()
+        self._is_complete = True
+
+
+def get_elapsed_time(start_event, end_event):
+    """In milliseconds."""
+    assert end_event._is_complete
+    return (end_event._microseconds - start_event._microseconds) / 1000

@@ -1,0 +1,47 @@
+"""The made-up device: its sticky error, its stream capture, and a clock that knows about L2."""
+
+import json
+import os
+from pathlib import Path
+
+NAME = "Fake GPU (synthetic clock)"
+MULTIPROCESSORS, L2_BYTES = 2, 96 << 10
+LAUNCH_US, L2_BYTES_PER_US, MEMORY_BYTES_PER_US = 2, 4000, 1000
+ILLEGAL_ADDRESS, CAPTURE_UNSUPPORTED = 700, 900
+
+
+class CUDARuntimeError(RuntimeError):
+    def __init__(self, status, detail=""):
+        super().__init__(f"cudaError {status}: {detail}")
+        self.status = status
+
+
+class State:
+    error = None
+    captured = None
+    microseconds = 0.0
+    touched_bytes = 0
+
+
+def wait():
+    """For every call that waits for the device. A kernel's fault shows only here, and then for good."""
+    if State.captured is not None:
+        raise CUDARuntimeError(CAPTURE_UNSUPPORTED, "a stream that is being captured cannot be waited for")
+    if State.error:
+        raise CUDARuntimeError(ILLEGAL_ADDRESS, State.error)
+
+
+def spend(arrays):
+    """One launch, which touches all of each array. L2 holds what was touched within its size."""
+    State.microseconds += LAUNCH_US
+    for array in arrays:
+        allocation = array.data.mem
+        State.touched_bytes += array.nbytes
+        is_cached = State.touched_bytes - allocation.last_touched <= L2_BYTES
+        State.microseconds += array.nbytes / (L2_BYTES_PER_US if is_cached else MEMORY_BYTES_PER_US)
+        allocation.last_touched = State.touched_bytes
+
+
+def note(**entry):
+    with Path(os.environ["FAKE_GPU_JOURNAL"]).open("a") as journal:
+        print(json.dumps({"pid": os.getpid(), **entry}), file=journal)

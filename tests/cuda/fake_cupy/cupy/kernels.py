@@ -1,0 +1,88 @@
+"""RawModule and RawKernel, on the CPU executor."""
+
+import weakref
+from functools import cache
+from pathlib import Path
+
+from cupy import gpu
+from cupy.arrays import MemoryPointer, allocate, ndarray
+from cupy.gpu import State
+from tests.cuda.executor import ExecutorError, compile_module
+
+
+@cache
+def _compiled(code, options):
+    """Like CuPy's cache, it does not see headers."""
+    return compile_module(code, [option[2:] for option in options if option.startswith("-I")])
+
+
+class RawModule:
+    def __init__(self, *, code=None, path=None, options=()):
+        assert (code is None) != (path is None) and isinstance(options, tuple)
+        assert not any("arch" in option for option in options), "CuPy adds the architecture"
+        gpu.note(options=options)
+        self._cubin = path and Path(path).read_bytes()
+        if path:  # the executor runs the source that the cubin was built from
+            assert isinstance(path, str) and self._cubin.startswith(b"\x7fELF")
+            (source,) = Path(path).parent.glob("*.cu")
+            code, options = source.read_text(), (f"-I{source.parent}",)
+        self._module, self._globals = _compiled(code, options), {}
+
+    def get_function(self, name):
+        assert State.captured is None, "loading a function may wait for the device"
+        assert not self._cubin or name.encode() + b"\0" in self._cubin
+        return RawKernel(self._module, name)
+
+    def get_global(self, name):
+        if name not in self._globals:
+            self._globals[name] = allocate(self._module.global_bytes(name))
+        return MemoryPointer(self._globals[name], 0)
+
+
+class RawKernel:
+    def __init__(self, module, name):
+        self._module, self.name = module, name
+
+    def __call__(self, grid, block, args, *, shared_mem=0):
+        assert all(type(part) is tuple for part in (grid, block, args))
+        assert all(type(number) is int for number in (*grid, *block, shared_mem))
+        assert all(isinstance(arg, ndarray) and arg.flags.c_contiguous for arg in args)
+        assert not any(arg.data.ptr % 16 for arg in args)
+        launch = _Launch(self, (*grid, *block, shared_mem), args)
+        if State.captured is None:
+            launch.execute()
+            gpu.spend(args)
+        else:
+            State.captured.append(launch)
+
+
+class _Launch:
+    """Like a node of a CUDA graph, it does not keep its arguments alive."""
+
+    def __init__(self, kernel, geometry, args):
+        self._kernel, self._geometry = kernel, geometry
+        self._args = [(weakref.ref(arg.data.mem), arg.data.offset, arg.nbytes) for arg in args]
+        self._key = kernel, tuple(arg.data.ptr for arg in args)
+
+    def execute(self):
+        args = self._arrays()
+        gpu.note(function=self._kernel.name, geometry=self._geometry, sizes=[arg.nbytes for arg in args])
+        try:
+            memory = [(arg.data.mem.content, arg.data.offset) for arg in args]
+            self._kernel._module.launch(self._kernel.name, *self._geometry, memory)
+        except ExecutorError as error:
+            State.error = State.error or str(error)[:300]
+
+    def replay(self):
+        """The executor is slow, so a repeat only moves the clock."""
+        args = self._arrays()
+        if self._key not in (replayed := args[0].data.mem.replayed):
+            replayed.add(self._key)
+            self.execute()
+        gpu.spend(args)
+
+    def _arrays(self):
+        assert all(memory() for memory, _, _ in self._args), "a graph uses memory that was freed"
+        return [
+            ndarray(size, "uint8", MemoryPointer(memory(), offset)) for memory, offset, size in self._args
+        ]

@@ -1,0 +1,25 @@
+"""These tests need a GPU. Without one they fail, saying what is missing: a skip could pass for a success."""
+
+import importlib
+
+import pytest
+
+from tuner.measure.gpu import find_gpu
+from tuner.measure.lab import open_lab
+from tuner.measure.nvrtc import Nvrtc
+
+
+@pytest.fixture(scope="session")
+def gpu():
+    return find_gpu()
+
+
+@pytest.fixture(scope="session")
+def cupy(gpu):
+    return importlib.import_module("cupy")
+
+
+@pytest.fixture(scope="module")
+def lab(gpu):
+    with open_lab(Nvrtc.find(), gpu) as opened:
+        yield opened
