@@ -127,3 +127,25 @@ def test_hostile_halves_keep_their_type_and_their_variety(half):
     assert negative.feeds["x"].dtype == masked.feeds["x"].dtype == half.numpy
     assert (negative.feeds["x"] < 0).all() and len(np.unique(negative.feeds["x"])) > 100
     assert np.isfinite(negative.value(output)).all()
+
+
+def test_large_elements_excuse_no_small_ones():
+    def define(g, x, mask):
+        return g.add("add", g.add("tanh", x), g.add("where", mask, 0.0, -1e9))
+
+    sample, output = sample_of(define, ("x", [64, 100]), ("mask", [64, 100], "bool"))
+    want = sample.value(output)
+    assert sample.fault(output, np.where(want > -2, want + np.float32(0.01), want))
+
+
+def test_given_inputs_never_stand_alone():
+    sample, output = sample_of(lambda g, x: g.add("layer_norm", x), ("x", [4, 9]))
+    given = Sample.ordinary(sample.flow, {"x": np.full((4, 9), NAN, np.float32)})
+    assert any(np.isfinite(each.value(output)).all() for each in given.with_hostile)
+
+
+@pytest.mark.parametrize("operator", ["max", "min"])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_reduction_of_bools_meets_both_answers(operator, axis):
+    sample, output = sample_of(lambda g, x: g.add(operator, x, axis=axis), ("x", [64, 100], "bool"))
+    assert any(len(set(each.value(output))) == 2 for each in sample.with_hostile)

@@ -12,6 +12,8 @@ from tuner.measure.guarded import GuardedBuffer
 from tuner.measure.protocol import Step, serve
 from tuner.measure.rounds import SLOW_SECONDS, WARM_UP_SECONDS, interleave
 
+_CACHE_LINE = 64
+
 
 class _NativeStep(Structure):
     _fields_ = (
@@ -22,25 +24,47 @@ class _NativeStep(Structure):
     )
 
 
+class _Arrays(dict[str, GuardedBuffer]):
+    """By the names of their files."""
+
+    def __init__(self, *, for_timing: bool) -> None:
+        self._for_timing = for_timing
+
+    def output(self, path: str, size: int) -> GuardedBuffer:
+        if path not in self:
+            # Arrays that all end on a page would fight for the same cache sets, as a bundle's do not.
+            gap = -size % _CACHE_LINE + len(self) * 17 % 64 * _CACHE_LINE if self._for_timing else 0
+            self[path] = GuardedBuffer(size, gap)
+        return self[path]
+
+    def addresses(self, paths: list[str]) -> Array[c_void_p]:
+        for path in paths:
+            if path not in self:
+                with Path(path).open("rb") as file:
+                    file.readinto(self.output(path, Path(path).stat().st_size).content)
+                self[path].freeze()
+        return (c_void_p * len(paths))(*(self[path].address for path in paths))
+
+
 class Server:
     def __init__(self, harness: str, threads: int) -> None:
         self._harness, self._threads = CDLL(harness), threads
         for name in ("time_steps", "time_issue", "time_read", "time_fork"):
             getattr(self._harness, name).restype = c_double
-        self._buffers: dict[str, GuardedBuffer] = {}
-        self._models: dict[tuple[str, ...], tuple[CDLL, int, GuardedBuffer]] = {}
+        self._checked, self._timed = _Arrays(for_timing=False), _Arrays(for_timing=True)
+        self._models: dict[tuple[object, ...], tuple[CDLL, int, GuardedBuffer]] = {}
 
     def run(self, step: Step) -> dict[str, Any]:
         """Runs once on poisoned memory, and saves the outputs."""
-        self._models.pop((step["library"], *step["constants"]), None)
-        native = self._prepare([step])
-        outputs = [self._buffers[path] for path, _ in step["outputs"]]
+        self._models.pop((step["library"], id(self._checked), *step["constants"]), None)
+        native = self._prepare([step], self._checked)
+        outputs = [self._checked[path] for path, _ in step["outputs"]]
         for output in outputs:
             output.poison()
         seconds = self._time(native, 1)
         for (path, _), output in zip(step["outputs"], outputs, strict=True):
             Path(path).write_bytes(output.content)
-        intact = all(buffer.is_intact() for buffer in (*outputs, self._model(step)[2]))
+        intact = all(buffer.is_intact() for buffer in (*outputs, self._model(step, self._checked)[2]))
         return {"seconds": seconds, "intact": intact}
 
     def race(
@@ -48,7 +72,7 @@ class Server:
     ) -> list[list[float]]:
         """Times the entrants in turn, for as many rounds as fit. Each sample lasts at least `sample` seconds."""
         deadline = time.monotonic() + seconds
-        prepared = [self._prepare(steps) for steps in entrants]
+        prepared = [self._prepare(steps, self._timed) for steps in entrants]
         repeats = [self._calibrate(native, sample) for native in prepared]
 
         def take(entrant: int, last: float) -> float:
@@ -82,39 +106,29 @@ class Server:
     def _time(self, native: Array[_NativeStep], repeats: int) -> float:
         return float(self._harness.time_steps(native, c_int(len(native)), c_long(repeats)))
 
-    def _prepare(self, steps: list[Step]) -> Array[_NativeStep]:
+    def _prepare(self, steps: list[Step], arrays: _Arrays) -> Array[_NativeStep]:
         native = (_NativeStep * len(steps))()
         for slot, step in zip(native, steps, strict=True):
             for path, size in step["outputs"]:
-                if path not in self._buffers:
-                    self._buffers[path] = GuardedBuffer(size)
-            library, slot.model, _ = self._model(step)
+                arrays.output(path, size)
+            library, slot.model, _ = self._model(step, arrays)
             slot.run = cast(library.model_run, c_void_p)
-            slot.inputs = self._addresses(step["inputs"])
-            slot.outputs = self._addresses([path for path, _ in step["outputs"]])
+            slot.inputs = arrays.addresses(step["inputs"])
+            slot.outputs = arrays.addresses([path for path, _ in step["outputs"]])
         return native
 
-    def _model(self, step: Step) -> tuple[CDLL, int, GuardedBuffer]:
-        key = (step["library"], *step["constants"])
+    def _model(self, step: Step, arrays: _Arrays) -> tuple[CDLL, int, GuardedBuffer]:
+        key = (step["library"], id(arrays), *step["constants"])
         if key not in self._models:
             library = CDLL(step["library"])
             library.model_bytes.restype, library.model_create_in.restype = c_size_t, c_void_p
             memory = GuardedBuffer(library.model_bytes(self._threads))
             memory.poison()
             model = library.model_create_in(
-                c_void_p(memory.address), self._threads, self._addresses(step["constants"])
+                c_void_p(memory.address), self._threads, arrays.addresses(step["constants"])
             )
             self._models[key] = library, model, memory
         return self._models[key]
-
-    def _addresses(self, paths: list[str]) -> Array[c_void_p]:
-        for path in paths:
-            if path not in self._buffers:
-                buffer = self._buffers[path] = GuardedBuffer(Path(path).stat().st_size)
-                with Path(path).open("rb") as file:
-                    file.readinto(buffer.content)
-                buffer.freeze()
-        return (c_void_p * len(paths))(*(self._buffers[path].address for path in paths))
 
 
 def main(harness: str, threads: str, memory_limit: str) -> None:

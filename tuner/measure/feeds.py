@@ -60,13 +60,16 @@ def hostile_feeds(graph: Graph, ordinary: Feeds) -> Iterator[tuple[str, Feeds]]:
             holes = masked[tensor.name] = np.array(value, order="C")
             holes.reshape(-1)[: tensor.elements // 7] = -np.inf
             holes.reshape(-1)[tensor.elements * 5 // 7 :][:1] = np.nan
-        elif tensor.dtype is not DType.BOOL:
+        elif tensor.dtype is DType.BOOL:  # with even odds, any() and all() of a row never vary
+            single = np.arange(tensor.elements).reshape(tensor.shape) == tensor.elements * 5 // 7
+            negative[tensor.name], masked[tensor.name] = np.asarray(single), np.asarray(~single)
+        else:
             reach = min(limits.get(tensor, 7) * 5 // 4 + 2, np.iinfo(np.int32).max)
             negative[tensor.name] = np.asarray(
                 random.integers(-reach, reach, tensor.shape), tensor.dtype.numpy
             )
     yield "negative values with a large mean", negative
-    if any(tensor.dtype.is_float for tensor in graph.inputs):
+    if any(tensor.dtype.is_float or tensor.dtype is DType.BOOL for tensor in graph.inputs):
         yield "-inf masks and a NaN", masked
 
 

@@ -12,19 +12,21 @@ _libc = ctypes.CDLL(None)
 class GuardedBuffer:
     """Ends right at a page that faults. Begins behind canary bytes, which begin at another such page."""
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, gap: int = 0) -> None:
+        """With a `gap`, it ends that many bytes short of the page."""
         self.size = size
-        self._usable = (size // mmap.PAGESIZE + 1) * mmap.PAGESIZE
+        self._usable = ((size + gap) // mmap.PAGESIZE + 1) * mmap.PAGESIZE
         self._memory = mmap.mmap(-1, self._usable + 2 * mmap.PAGESIZE, flags=mmap.MAP_PRIVATE)
         self._base = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
         if size >= 2 * _HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
             with suppress(OSError):  # as NumPy does for the arrays that kernels will really get
                 self._memory.madvise(mmap.MADV_HUGEPAGE)
         end = mmap.PAGESIZE + self._usable
-        self._canaries = slice(mmap.PAGESIZE, end - size)
-        self._memory[self._canaries] = _CANARY * (self._usable - size)
-        self.content = memoryview(self._memory)[end - size : end]
-        self.address = self._base + end - size
+        start = end - gap - size
+        self._canaries = slice(mmap.PAGESIZE, start)
+        self._memory[self._canaries] = _CANARY * (start - mmap.PAGESIZE)
+        self.content = memoryview(self._memory)[start : start + size]
+        self.address = self._base + start
         self._protect(0, mmap.PAGESIZE, 0)
         self._protect(end, mmap.PAGESIZE, 0)
 

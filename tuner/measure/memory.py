@@ -19,21 +19,26 @@ def format_bytes(size: float) -> str:
 
 
 def can_check(flow: Dataflow) -> bool:
-    return _COPIES_WHILE_CHECKING * sum(tensor.bytes for tensor in _all_tensors(flow)) <= available_memory()
+    return _bytes_to_check(flow) <= available_memory()
 
 
 def require_room_to_check(flow: Dataflow) -> None:
     _require(
-        flow, _all_tensors(flow), _COPIES_WHILE_CHECKING, "checking kernels against the float64 reference"
+        flow, _all_tensors(flow), _bytes_to_check(flow), "checking kernels against the float64 reference"
     )
 
 
 def require_room_to_run(flow: Dataflow, stored: Iterable[Tensor] = ()) -> None:
     """`stored` holds the intermediates that a plan writes."""
     tensors = [*flow.graph.inputs, *flow.graph.constants, *flow.outputs]
-    _require(
-        flow, [*tensors, *sorted(set(stored) - set(tensors), key=lambda t: t.bytes)[-1:]], 1, "running it"
-    )
+    tensors += sorted(set(stored) - set(tensors), key=lambda tensor: tensor.bytes)[-1:]
+    _require(flow, tensors, sum(tensor.bytes for tensor in tensors), "running it")
+
+
+def _bytes_to_check(flow: Dataflow) -> int:
+    """The reference of a half type is as large as that of float32."""
+    sizes = (tensor.bytes * (2 if tensor.dtype.is_half else 1) for tensor in _all_tensors(flow))
+    return _COPIES_WHILE_CHECKING * sum(sizes)
 
 
 def _all_tensors(flow: Dataflow) -> list[Tensor]:
@@ -42,8 +47,7 @@ def _all_tensors(flow: Dataflow) -> list[Tensor]:
     return list(dict.fromkeys([*graph.inputs, *graph.constants, *computed, *flow.outputs]))
 
 
-def _require(flow: Dataflow, tensors: list[Tensor], copies: int, purpose: str) -> None:
-    needed = copies * sum(tensor.bytes for tensor in tensors)
+def _require(flow: Dataflow, tensors: list[Tensor], needed: int, purpose: str) -> None:
     if needed <= available_memory():
         return
     largest = max(tensors, key=lambda tensor: tensor.bytes)

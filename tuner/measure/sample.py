@@ -16,6 +16,7 @@ from tuner.graph.tensor import Array, DType, Tensor, computable
 from tuner.measure.feeds import Feeds, hostile_feeds, ordinary_feeds
 from tuner.measure.tolerance import Slack, mismatch
 
+_GIVEN = "the given inputs"
 _ROUNDING = 2.0**-22
 """The relative error that an operation in float32 may have: a few units in the last place."""
 _ROUNDING_OF_SUMS = 2.0**-18
@@ -65,7 +66,7 @@ class Sample:
         """The first draw whose outputs would show a fault, or else the best."""
         best = None
         for feeds in ordinary_feeds(flow.graph, given):
-            sample = Sample(flow, feeds, "the given inputs" if given else "random values")
+            sample = Sample(flow, feeds, _GIVEN if given else "random values")
             if best is None or sample.telling > best.telling:
                 best = sample
             if best.telling >= 0.9:
@@ -75,8 +76,11 @@ class Sample:
 
     @cached_property
     def with_hostile(self) -> list[Sample]:
-        hostile = hostile_feeds(self.flow.graph, self.feeds)
-        return [self, *(Sample(self.flow, feeds, description) for description, feeds in hostile)]
+        """Given inputs may hide faults, so made-up ones are always among these."""
+        made_up = Sample.ordinary(self.flow, {}) if self.description == _GIVEN else self
+        hostile = hostile_feeds(self.flow.graph, made_up.feeds)
+        samples = [self, made_up, *(Sample(self.flow, feeds, description) for description, feeds in hostile)]
+        return list(dict.fromkeys(samples))
 
     @cached_property
     def telling(self) -> float:

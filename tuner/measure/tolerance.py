@@ -20,6 +20,7 @@ _CHUNK = 1 << 15
 class Slack:
     """How far rounding alone moves each element of a result that is ill-conditioned or has met half types."""
 
+    want: Array
     distance: Array
     undecided: Array
     """Rounding changes a bool or an integer here, or whether a float is finite."""
@@ -36,18 +37,31 @@ class Slack:
                 distance,
                 np.abs(np.subtract(other, want, where=finite, out=np.zeros(want.shape), dtype=float)),
             )
-        return Slack(distance, undecided)
+        return Slack(want, distance, undecided)
 
     @cached_property
     def typical(self) -> float:
         """The root mean square of the distances."""
         return float(np.sqrt(np.mean(np.square(self.distance))))
 
+    @cached_property
+    def allowance(self) -> Array:
+        """A few runs may barely move an element by luck, so it also gets what is usual for elements of its size.
+
+        Those of other sizes, such as masked ones, and a few that move far, excuse nothing.
+        """
+        magnitudes = np.frexp(1 + np.abs(self.want, dtype=float))[1] // 4
+        usual = np.zeros(self.distance.shape)
+        for magnitude in np.unique(magnitudes):
+            alike = self.distance[magnitudes == magnitude]
+            usual[magnitudes == magnitude] = min(np.sqrt(np.mean(np.square(alike))), 4 * np.median(alike))
+        return MARGIN * (self.distance + usual)
+
     def halved(self) -> "Slack":
-        return Slack(self.distance / 2, self.undecided)
+        return Slack(self.want, self.distance / 2, self.undecided)
 
     def __or__(self, other: "Slack") -> "Slack":
-        return Slack(np.maximum(self.distance, other.distance), self.undecided | other.undecided)
+        return Slack(self.want, np.maximum(self.distance, other.distance), self.undecided | other.undecided)
 
 
 def mismatch(got: Array, want: Array, slack: Slack | None = None) -> str | None:
@@ -65,7 +79,7 @@ def mismatch(got: Array, want: Array, slack: Slack | None = None) -> str | None:
                 if holds_halves(want):  # the next value either way is no error
                     error = np.maximum(error - _spacing(size, want), 0)
                 if slack:
-                    allowed += MARGIN * (slack.distance[part] + slack.typical)
+                    allowed += slack.allowance[part]
                 judged = np.isfinite(size) if slack is None else np.isfinite(size) & ~slack.undecided[part]
                 right = (error <= allowed) & judged
                 if not judged.all():

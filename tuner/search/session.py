@@ -134,16 +134,18 @@ class Session(ExitStack):
 
     def _sample_notes(self) -> list[str]:
         notes = []
-        if self._sample.telling < 0.9:
+        if max(sample.telling for sample in self._sample.with_hostile[:2]) < 0.9:
+            advice = "" if self.inputs else "; give --inputs"
             notes.append(
-                "an output is all zeros or often not finite on the values tried, so checks say less; give --inputs"
+                f"an output is all zeros or often not finite on the values tried, so checks say less{advice}"
             )
         if self._sample.ill_conditioned:
             error = max(self._sample.ill_conditioned.values())
+            bound = RELATIVE_L2 + MARGIN * error
+            held = f"were held to {bound:.1g}" if bound < 0.3 else "could hardly be judged"
             notes.append(
-                f"the graph is ill-conditioned: float32 rounding alone moves the reference by {error:.1g} "
-                f"(relative L2), so kernels were held to {RELATIVE_L2 + MARGIN * error:.1g}, "
-                "and not judged on elements that rounding can flip"
+                f"the graph is ill-conditioned on {self._sample.description}: rounding alone moves the reference by "
+                f"{error:.1g} (relative L2), so on these, kernels {held}, and not on elements that rounding can flip"
             )
         return notes
 
