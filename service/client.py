@@ -10,6 +10,7 @@ from typing import Any, Self, TypeVar
 import httpx
 from pydantic import BaseModel, ValidationError
 
+from tuner.bundle.folder import move_in
 from tuner.errors import FusetuneError, InputError, TuningError, UnavailableError
 from tuner.report import Report
 from workers.job import Job, Submission
@@ -112,13 +113,9 @@ def _unpack(content: bytes, folder: Path) -> None:
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         names = [PurePosixPath(member.filename) for member in archive.infolist() if not member.is_dir()]
         for name in names:
-            if name.is_absolute() or ".." in name.parts:
+            if name.is_absolute() or len(name.parts) != 1 or name.name == "..":
                 raise zipfile.BadZipFile(f"{str(name)!r} lies outside the bundle")
         folder.mkdir(parents=True, exist_ok=True)
-        # Renamed into place: writing over a library would crash a program that has it loaded.
         with tempfile.TemporaryDirectory(dir=folder) as staging:
             archive.extractall(staging)
-            # Libraries last and touched, so that `make` finds them newer than their sources.
-            for name in sorted(names, key=lambda name: name.suffix == ".so"):
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                Path(staging, name).replace(folder / name).touch()
+            move_in(Path(staging), folder)

@@ -89,9 +89,11 @@ def build(graph: Graph, export: str | Path, *, inputs: Arrays | None = None, **o
         return session.report()
 
 
-def check_request(graph: Graph, inputs: Arrays | None, *, tuning: bool) -> None:
+def check_request(graph: Graph, inputs: Arrays | None, options: Options, *, tuning: bool) -> None:
     """Raises at once the InputError that `tune` would, or else `build`."""
     _inputs(graph, inputs)
+    if options.device is not None:
+        Site.described(options)
     (require_room_to_check if tuning else require_room_to_run)(Dataflow(graph))
 
 

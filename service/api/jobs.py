@@ -22,7 +22,8 @@ _POLL_SECONDS = 0.25
 @router.post("", status_code=202, openapi_extra=OPENAPI_BODY)
 def submit_job(submission: SubmissionBody, context: AppContext, response: Response) -> Job:
     """Checks a graph and queues it."""
-    check_request(submission.load_graph(), submission.inputs, tuning=submission.task.kind == "tune")
+    task = submission.task
+    check_request(submission.load_graph(), submission.inputs, task.options, tuning=task.kind == "tune")
     job = context.queue.submit(submission)
     response.headers["Location"] = f"{router.prefix}/{job.id}"
     return job

@@ -9,6 +9,7 @@ import tuner
 from service.cli.progress import ProgressDisplay
 from service.cli.request import Request
 from service.cli.text import printable
+from tuner.bundle.folder import claim_folder
 from tuner.report import Progress, Report
 from tuner.settings import Settings
 
@@ -38,6 +39,8 @@ class OnServer:
             return self.client.predict(request.submission())
 
     def run(self, request: Request, export: Path | None) -> Report:
+        if export is not None:
+            claim_folder(export)
         with self.client:
             submitted = self.client.submit(request.submission())
             print(f"Submitted job {printable(submitted.id)}", file=sys.stderr)

@@ -60,6 +60,14 @@ def test_tuning_on_a_server_then_building_from_its_log(installation, model, tmp_
     report_of(installation.run("build", *graph, "--export", tmp_path / "here"))
     assert (tmp_path / "there/model.c").read_text() == (tmp_path / "here/model.c").read_text()
 
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine/model.py").write_text("mine")
+    assert installation.run("build", *graph, *remote, "--export", tmp_path / "mine").returncode == 2
+    assert (tmp_path / "mine/model.py").read_text() == "mine"
+
+    unknown = installation.run("tune", *graph, *remote, "--device", "abacus")
+    assert unknown.returncode == 2 and "Submitted" not in unknown.stderr
+
     unbound = installation.run("tune", model, *remote)
     assert (unbound.returncode, unbound.stderr) == (2, installation.run("tune", model).stderr)
 

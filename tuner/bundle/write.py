@@ -1,12 +1,12 @@
 """Writes a program as a folder that needs nothing of fusetune."""
 
 import json
-import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from tuner.bundle.folder import claim_folder, move_in
 from tuner.bundle.parts import parts_for
 from tuner.errors import InputError, TuningError
 from tuner.graph.graph import Graph
@@ -17,17 +17,6 @@ from tuner.measure.failure import Failure
 from tuner.options import Options
 from tuner.target.device import Device
 
-_FILES = (
-    "model.c",
-    "model.cu",
-    "model.h",
-    "model.py",
-    "libmodel.so",
-    "Makefile",
-    "constants.bin",
-    "manifest.json",
-)
-
 
 def require_exportable(graph: Graph, folder: Path, options: Options) -> None:
     """So that no search is spent on a bundle that cannot be written, and no file of the user's is replaced."""
@@ -35,16 +24,7 @@ def require_exportable(graph: Graph, folder: Path, options: Options) -> None:
         missing := [t.name for t in graph.constants if t.name not in graph.values]
     ):
         raise InputError(f"constants {missing} have no values to bind: give them with --constants")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        TemporaryDirectory(dir=folder).cleanup()
-    except OSError as error:
-        raise InputError(f"cannot export to {folder}: {error.strerror}") from None
-    is_bundle = all(any(folder.glob(pattern)) for pattern in ("manifest.json", "model.h", "ft_*.*h"))
-    if not is_bundle and (taken := [name for name in _FILES if (folder / name).exists()]):
-        raise InputError(
-            f"cannot export to {folder}: it is not a bundle, and its {taken[0]} would be replaced"
-        )
+    claim_folder(folder)
 
 
 def write_bundle(
@@ -86,10 +66,7 @@ def write_bundle(
                 compiler.build(staging, parts.sources, flags_for(device))
         except Failure as failure:
             raise TuningError(f"the bundle does not compile: {failure.detail}") from None
-        for name in _FILES:
-            (folder / name).unlink(missing_ok=True)
-        for path in staging.iterdir():
-            shutil.move(path, folder / path.name)
+        move_in(staging, folder)
 
 
 def _store_constants(

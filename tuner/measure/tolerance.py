@@ -50,12 +50,18 @@ class Slack:
 
         Those of other sizes, such as masked ones, and a few that move far, excuse nothing.
         """
-        magnitudes = np.frexp(1 + np.abs(self.want, dtype=float))[1] // 4
+        size = np.abs(self.want, dtype=float)
+        in_absolute_terms = self._usual(np.frexp(1 + size)[1] // 4, quantile=0.5)
+        in_relative_terms = self._usual(np.frexp(size)[1], quantile=0.9)
+        return np.asarray(MARGIN * (self.distance + np.maximum(in_absolute_terms, in_relative_terms)))
+
+    def _usual(self, classes: Array, quantile: float) -> Array:
+        """For each element, the root mean square distance in its class, unless a few outliers make that."""
         usual = np.zeros(self.distance.shape)
-        for magnitude in np.unique(magnitudes):
-            alike = self.distance[magnitudes == magnitude]
-            usual[magnitudes == magnitude] = min(np.sqrt(np.mean(np.square(alike))), 4 * np.median(alike))
-        return MARGIN * (self.distance + usual)
+        for members in (classes == each for each in np.unique(classes)):
+            alike = self.distance[members]
+            usual[members] = min(np.sqrt(np.mean(np.square(alike))), 4 * np.quantile(alike, quantile))
+        return usual
 
     def halved(self) -> "Slack":
         return Slack(self.want, self.distance / 2, self.undecided)

@@ -29,13 +29,13 @@ def load_graph(source, *, name=None, format=None, dims=None, const=(), constants
     return SimpleNamespace(name=name, script=script, received=received)
 
 
-def check_request(graph, inputs, *, tuning):
+def check_request(graph, inputs, options, *, tuning):
     if "too_large" in graph.script:
         raise InputError(graph.script["too_large"])
 
 
 def tune(graph, *, inputs=None, export=None, progress=None, **options):
-    check_request(graph, inputs, tuning=True)
+    check_request(graph, inputs, options, tuning=True)
     progress(Progress("timing [b]\x1b[2J", elapsed=1, budget=options["budget"], trials=7, best_ms=2.2))
     if "gate" in graph.script:
         _wait_at(Path(graph.script["gate"]))

@@ -56,7 +56,9 @@ class _Tally:
         self.work.threads = min(blocks, device.threads)
         last_pass = max(nest.loops[0].span for nest in nests if isinstance(nest, Each))
         self._teams = min(last_pass, blocks * schedule.block_threads // schedule.team)
-        self._teams_at_once = device.threads * device.limits.threads_per_multiprocessor // schedule.team
+        self._teams_at_once = max(
+            device.threads * device.limits.threads_per_multiprocessor // schedule.team, 1
+        )
         self._touched: dict[object, float] = defaultdict(float)
         for part, path in located:
             self._count(part, path)
