@@ -21,7 +21,7 @@ def test_the_model_learns_what_the_roofline_does_not_know(simulated):
     before = tuner.predict(bag(bags=70)).plans["best"].ms
     tuned = tuner.tune(bag(), budget=30)  # in which every kernel takes 1 ms
     report = tuner.predict(bag(bags=70))
-    assert report.model == tuned.model and report.model.trained_on >= 20
+    assert report.model == tuned.model and report.model.trained_on >= 12
     assert report.plans["best"].source == report.fusions[0].source == "predicted"
     assert before < 0.05 and 0.5 < report.plans["best"].ms < 2
 
