@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 FEWEST_EXAMPLES = 8
 ROOFLINE_SPREAD = 2.5
-"""95% of measured times lie within this factor of the roofline estimate (docs/cost-model.md)."""
+"""The factor by which a roofline estimate is taken to be off. docs/cost-model.md says how well it holds."""
 
 _FEWEST_HELD_OUT_KERNELS = 4
 _ROUNDS = 100
