@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from tests.cuda import executor
 from tests.cuda.programs import run_on_executor
 from tuner.codegen.c import print_model
 from tuner.fusion.dataflow import Dataflow
@@ -33,6 +34,7 @@ DEVICE = DEVICES[0]
 # With few multiprocessors, small graphs meet grids that stride.
 GPU = ARCHITECTURES["sm_90"]
 SMALL_GPU = GPU.model_copy(update={"threads": 1, "limits": GpuLimits(threads_per_multiprocessor=256)})
+GPUS = [GPU, SMALL_GPU] if executor.IS_USABLE else []
 
 
 @cache
@@ -114,10 +116,8 @@ def run(program, feeds, device=DEVICE):
 def on_every_plan(graph, **feeds):
     """The outputs on both targets: under each plan's default schedules, then the fused plan's random ones."""
     feeds = {**graph.values, **feeds}
-    for planner, devices in (
-        (planner_of(graph), DEVICES),
-        (planner_of(graph, arch="sm_90"), [GPU, SMALL_GPU]),
-    ):
+    for devices in filter(None, (DEVICES, GPUS)):
+        planner = planner_of(graph, arch="sm_90") if devices is GPUS else planner_of(graph)
         plans = {tuple(plan.calls): plan for plan in (planner.cheapest(), *planner.baselines.values())}
         for plan in plans.values():
             yield run(program_of(plan, devices[0]), feeds, devices[0])

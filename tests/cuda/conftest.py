@@ -9,10 +9,17 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.cuda.executor import IS_USABLE
 from tuner.measure.gpu import nvrtc_version
 from tuner.measure.nvrtc import Nvrtc
 
 FAKE = Path(__file__).parent / "fake_cupy"
+
+
+@pytest.fixture(autouse=True, scope="module")
+def needs_the_executor():
+    if not IS_USABLE:
+        pytest.skip("g++ is not installed")
 
 
 @pytest.fixture

@@ -50,6 +50,10 @@ _KERNEL = re.compile(r'extern\s+"C"\s+__global__\s+void\s+(?:__launch_bounds__\(
 _GLOBAL = re.compile(r"__device__\s+(?:alignas\(\d+\)\s+)?(?:\w+\s+)+(\w+)\s*\[")
 
 
+IS_USABLE = bool(shutil.which("g++") or os.environ.get("CI"))
+"""With only a C compiler the CUDA tests are skipped, but never in CI."""
+
+
 class ExecutorError(Exception):
     """The source does not compile, or a launch did something that a GPU would refuse or leave undefined."""
 

@@ -1,9 +1,11 @@
 """ft_cuda.h against NumPy on the executor, and as NVIDIA's compilers see it."""
 
+import os
 import re
 import shutil
 import subprocess
 from functools import cache
+from importlib import import_module
 from itertools import permutations, product
 from pathlib import Path
 
@@ -379,7 +381,7 @@ def test_teams_go_their_own_ways(team, block):
 
 
 def nvrtc_ptx(text, arch):
-    nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
+    nvrtc = (import_module if os.environ.get("CI") else pytest.importorskip)("cuda.bindings.nvrtc")
     options = [option.encode() for option in (*FLAGS, f"-arch={arch}")]
     _, program = nvrtc.nvrtcCreateProgram(text.encode(), b"model.cu", 0, [], [])
     (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)

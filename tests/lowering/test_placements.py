@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse, special
 
-from tests.kernels import DEVICE, DEVICES, GPU, SMALL_GPU, program_of_call, random_schedule, run
+from tests.kernels import DEVICE, DEVICES, GPUS, program_of_call, random_schedule, run
 from tuner.fusion.kernel import Call
 from tuner.graph.expr import apply, const, load, lookup, select, within
 from tuner.graph.index import Axis
@@ -39,7 +39,7 @@ def under_many_schedules(call, feeds, count=10):
     for draft in space_of(call.kernel, DEVICE).starts[:2]:
         yield run(program_of_call(call, draft.schedule), feeds)[0]
     for seed in range(count):
-        device = (*DEVICES, GPU, SMALL_GPU)[seed % (len(DEVICES) + 2)]
+        device = (DEVICES + GPUS)[seed % len(DEVICES + GPUS)]
         schedule = random_schedule(call.kernel, device, random.Random(seed))
         yield run(program_of_call(call, schedule, device), feeds, device)[0]
 

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 
-from tests.kernels import DEVICE, GPU, on_every_plan, planner_of, program_of, run
+from tests.kernels import DEVICE, GPUS, on_every_plan, planner_of, program_of, run
 from tuner.graph.builder import GraphBuilder
 
 INF, NAN = np.inf, np.nan
@@ -127,7 +127,7 @@ def test_lookalikes_are_computed_as_written():
         assert_allclose(got, x - x.mean(1), 1e-5, 1e-6)
 
 
-@pytest.mark.parametrize("device", [DEVICE, GPU], ids=["cpu", "cuda"])
+@pytest.mark.parametrize("device", [DEVICE, *GPUS[:1]], ids=lambda device: device.target)
 @pytest.mark.parametrize("step", [99_991, 123_457])
 def test_offsets_past_32_bits_over_small_buffers(step, device):
     g = GraphBuilder("wide")

@@ -23,16 +23,7 @@ from tuner.lowering.nests import Each, Store, Tile
 from tuner.lowering.pieces import Piece, guard_changes, pieces
 from tuner.lowering.schedule import Schedule, Unschedulable
 from tuner.lowering.sites import is_parallel
-from tuner.lowering.statements import (
-    Assign,
-    For,
-    Memory,
-    Parallel,
-    Routine,
-    Scratch,
-    Write,
-    lay_out,
-)
+from tuner.lowering.statements import Assign, For, Memory, Parallel, Routine, Scratch, Write, lay_out
 from tuner.lowering.transposes import load_squares
 from tuner.lowering.values import Values
 
@@ -144,24 +135,20 @@ class _LoopWriter:
     def _by_loops(self, nests: Sequence[Nest]) -> list[list[Nest]]:
         groups: dict[object, list[Nest]] = {}
         for nest in nests:
-            groups.setdefault((nest.loops, self.values.depth_of(nest), lane_of(nest) is None), []).append(
-                nest
-            )
+            alike = nest.loops, self.values.depth_of(nest), lane_of(nest) is None
+            groups.setdefault(alike, []).append(nest)
         return list(groups.values())
 
     def _allocate(self, tiles: Sequence[Tile]) -> None:
         for tile in tiles:
             name = self.values.tiles[tile] = self.values.fresh_name("tile")
             elements = tile.elements * (self.values.lanes if lane_of(tile) else 1)
-            memory: Memory = "shared" if self._is_teamwork(tile.loops) else "private"
-            self.values.add(
-                Scratch(
-                    name,
-                    tile.value.dtype,
-                    elements,
-                    memory if self.on_gpu and not tile.is_shared else "scratch",
-                )
-            )
+            self.values.add(Scratch(name, tile.value.dtype, elements, self._memory_for(tile)))
+
+    def _memory_for(self, tile: Tile) -> Memory:
+        if not self.on_gpu or tile.is_shared:
+            return "scratch"
+        return "shared" if self._is_teamwork(tile.loops) else "private"
 
     def _fill(self, tiles: Sequence[Nest]) -> None:
         def fill(copies: list[Instance]) -> None:
