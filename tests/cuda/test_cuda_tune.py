@@ -14,6 +14,7 @@ from tests.bundle.test_bundle import IDS, TABLE, assert_sums_bags, manifest_in, 
 from tests.cuda import bundles
 from tests.kernels import GPU
 from tests.search.graphs import bag, rows_of
+from tuner.graph.builder import GraphBuilder
 from tuner.measure import nvrtc as nvrtc_module
 from tuner.measure.host import describe_host
 from tuner.search.clock import Clock
@@ -139,3 +140,11 @@ def test_a_tune_on_the_synthetic_clock(nvrtc, fake_gpu, tmp_path, monkeypatch):
     assert tuner.predict(graph, target="cuda", device=name).plans == report.plans
     with pytest.raises(tuner.UnavailableError, match="shows no GPU"):
         tuner.tune(graph, target="cuda", device=name)
+
+
+def test_flushed_subnormals_are_no_fault_and_say_so(nvrtc, fake_gpu, tmp_path):
+    g = GraphBuilder("graph")
+    weights = g.add("softmax", g.add("mul", g.input("x", [16, 64]), 20.0))
+    report = tuner.build(g.finish(g.add("log", weights)), tmp_path, target="cuda")
+    assert '"checked": true' in (tmp_path / "manifest.json").read_text()
+    assert any("ill-conditioned" in note for note in report.notes)

@@ -17,7 +17,7 @@ def check_seed(seed):
     device = SMALL_GPU if seed % 2 else GPU
     flow = Dataflow(random_graph(rng, rng.choice([2, 4, 8])))
     program = program_of(random_plan(flow, rng), device, partial(random_schedule, device=device, rng=rng))
-    samples = Sample.ordinary(flow, {}).with_hostile
+    samples = Sample.ordinary(flow, {}, flushes=True).with_hostile
     for sample, outputs in zip(samples, run_on_executor(program, *(s.feeds for s in samples)), strict=True):
         for tensor, got in zip(program.outputs, outputs, strict=True):
             assert sample.fault(tensor, got.reshape(-1)) is None, sample.description

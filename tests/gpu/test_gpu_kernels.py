@@ -27,7 +27,7 @@ def test_any_plan_and_schedule_gives_the_reference(lab, gpu, seed):
         if failure.kind == "spill":
             pytest.skip(failure.detail)
         raise
-    for sample in Sample.ordinary(flow, {}).with_hostile:
+    for sample in Sample.ordinary(flow, {}, flushes=True).with_hostile:
         assert lab.check(executable, sample) > 0  # raises unless the outputs are right
 
 

@@ -112,3 +112,11 @@ def test_tensors_too_large_for_memory_are_refused_by_name():
 def test_bad_options(options, error, message):
     with pytest.raises(error, match=message):
         tuner.tune(bag(), **options)
+
+
+@pytest.mark.parametrize(("operator", "kernels"), [("softmax", 4), ("log_sum_exp", 2)])
+def test_one_long_row_is_taken_apart_to_fill_a_gpu(operator, kernels):
+    g = GraphBuilder("graph")
+    plans = tuner.predict(g.finish(g.add(operator, g.input("x", [1, 2**24]), name="y")), arch="sm_90").plans
+    assert plans["unfused"].groups == plans["tvm"].groups == [["y"]]
+    assert plans["best"].groups == [["y"]] * kernels

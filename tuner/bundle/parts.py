@@ -47,7 +47,8 @@ def _cuda_parts(device: Device, program: Program, bound: Mapping[Tensor, bytes])
     }
     manifest: dict[str, object] = {
         "device": _described(device),
-        "flags": cuda.FLAGS,  # CuPy adds the architecture
+        # CuPy adds -ftz and the architecture, and NVRTC before 12.9 refuses an option given twice.
+        "flags": [flag for flag in cuda.FLAGS if not flag.startswith("-ftz")],
         "launches": cuda.launch_plan(program, bound),
     }
     return Parts(cuda.print_model(program, bound), cuda.support_headers() | support, manifest)

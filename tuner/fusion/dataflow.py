@@ -34,7 +34,7 @@ class Role(Enum):
 
 @dataclass(frozen=True)
 class Unit:
-    """The least that a plan moves: an operation, or one stage of an operation that Relay takes apart."""
+    """The least that a plan moves: an operation, or one stage of an operation that reduces."""
 
     operation: int | None
     kind: Kind
@@ -153,8 +153,9 @@ class Dataflow:
     def _add_operation(self, number: int, operation: Operation) -> None:
         role = self._role(operation)
         parts = [(operation.kind, operation.stages)]
-        if operation.stage_kinds and role is Role.COMPUTE:
-            parts = [(kind, (s,)) for kind, s in zip(operation.stage_kinds, operation.stages, strict=True)]
+        if role is Role.COMPUTE and (operation.stage_kinds or any(s.reductions for s in operation.stages)):
+            kinds = operation.stage_kinds or [operation.kind] * len(operation.stages)
+            parts = [(kind, (stage,)) for kind, stage in zip(kinds, operation.stages, strict=True)]
         # An empty operand is never loaded, but the user still sees its edge.
         unread = set(operation.inputs).difference(*(stage.inputs for stage in operation.stages))
         for kind, stages in parts:

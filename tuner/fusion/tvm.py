@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from tuner.fusion.dataflow import Dataflow
+from tuner.fusion.dataflow import Dataflow, Group
 from tuner.fusion.plan import MAX_GROUP, Plan
 from tuner.graph.stage import Kind
 from tuner.graph.tensor import Shape
@@ -16,7 +16,7 @@ from tuner.graph.tensor import Shape
 
 @dataclass(eq=False)
 class _Node:
-    unit: int
+    units: Group
     kind: Kind
     uses: list[tuple[_Node, Kind]] = field(default_factory=list)
     is_output: bool = False
@@ -45,33 +45,34 @@ def tvm_plan(flow: Dataflow, injective_limit: Kind = Kind.injective) -> Plan:
         for node in nodes:
             if node.dominator and node.leader is not node.dominator.leader:
                 _try_to_join(node, node.dominator, phase, injective_limit)
-    members = defaultdict(set)
+    members: dict[_Node, Group] = defaultdict(frozenset)
     for node in nodes:
-        if node.kind is not Kind.tuple:
-            members[node.leader].add(node.unit)
+        members[node.leader] |= node.units
     unfused = Plan.unfused(flow)
     fusable = [group for group in unfused.groups if flow.is_fusable(min(group))]
-    return unfused.replacing(fusable, map(frozenset, members.values()))
+    return unfused.replacing(fusable, filter(None, members.values()))
 
 
 def _nodes(flow: Dataflow) -> list[_Node]:
-    """In order. Set-up units are left out, as TVM folds constants first."""
+    """In order. Set-up is left out, as TVM folds constants first, and only the norms are taken apart."""
     nodes = []
     of_unit: dict[int, _Node] = {}
-    for number, unit in enumerate(flow.units):
-        if unit.operation is None or not flow.is_fusable(number):
-            continue
-        node = entry = of_unit[number] = _Node(number, unit.kind)
-        node.is_output = any(stage.output in flow.outputs for stage in unit.stages)
-        if flow.graph.operations[unit.operation].operator == "concat":  # Relay packs its operands first
-            entry = _Node(number, Kind.tuple, [(node, Kind.injective)])
-            nodes.append(entry)
-        for producer in filter(of_unit.__contains__, flow.producers[number]):
-            kind = unit.kind
-            if kind is Kind.broadcast and _shape(flow, producer) == _shape(flow, number):
-                kind = Kind.elemwise
-            of_unit[producer].uses.append((entry, kind))
-        nodes.append(node)
+    for operation, units in zip(flow.graph.operations, flow.units_of, strict=True):
+        for members in [frozenset([unit]) for unit in sorted(units)] if operation.stage_kinds else [units]:
+            if not flow.is_fusable(last := max(members)):
+                continue
+            node = entry = _Node(members, flow.units[last].kind)
+            node.is_output = any(
+                s.output in flow.outputs for unit in members for s in flow.units[unit].stages
+            )
+            if operation.operator == "concat":  # Relay packs its operands first
+                entry = _Node(frozenset(), Kind.tuple, [(node, Kind.injective)])
+                nodes.append(entry)
+            for producer in sorted({p for unit in members for p in flow.producers[unit] if p in of_unit}):
+                same_shape = node.kind is Kind.broadcast and _shape(flow, producer) == _shape(flow, last)
+                of_unit[producer].uses.append((entry, Kind.elemwise if same_shape else node.kind))
+            nodes.append(node)
+            of_unit |= dict.fromkeys(members, node)
     return nodes
 
 

@@ -97,11 +97,12 @@ class _Replay:
     """An entrant's runs as a CUDA graph, so that its time holds each launch's cost and none of Python's."""
 
     def __init__(self, steps: list[Step], sets: Sequence[_Buffers], sample: float) -> None:
-        self._cycle = [
-            buffers.bind(step) for buffers in sets for step in steps
-        ]  # holds the graph's memory too
+        # Holds the graph's memory too.
+        self._cycle = [buffers.bind(step) for buffers in sets for step in steps]
         self._graph, self._runs, self._replays = _captured(self._cycle), len(sets), 1
         self._graph_seconds = _seconds_of(self._graph.launch)
+        if self._graph_seconds < SLOW_SECONDS:  # the first launch uploads the graph too
+            self._graph_seconds = _seconds_of(self._graph.launch)
         launches = len(sets) * sum(len(_loaded(step["library"])[1]["run"]) for step in steps)
         cycles = min(ceil(sample / self._graph_seconds), _LAUNCHES_PER_GRAPH // max(launches, 1))
         if cycles > 1:

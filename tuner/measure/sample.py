@@ -52,8 +52,9 @@ class _Reference:
 
 
 class Sample:
-    def __init__(self, flow: Dataflow, feeds: Feeds, description: str) -> None:
-        self.flow, self.feeds, self.description = flow, feeds, description
+    def __init__(self, flow: Dataflow, feeds: Feeds, description: str, *, flushes: bool = False) -> None:
+        """`flushes` says that the device takes subnormal numbers for 0."""
+        self.flow, self.feeds, self.description, self._flushes = flow, feeds, description, flushes
         self.ill_conditioned: dict[Tensor, float] = {}
         """The tensors that were right only within their slack, with its size relative to theirs."""
         self._reference = _Reference(flow, feeds, np.float64)
@@ -62,11 +63,11 @@ class Sample:
         self._half_slack: dict[Tensor, Slack] = {}
 
     @staticmethod
-    def ordinary(flow: Dataflow, given: Mapping[str, Array]) -> Sample:
+    def ordinary(flow: Dataflow, given: Mapping[str, Array], *, flushes: bool = False) -> Sample:
         """The first draw whose outputs would show a fault, or else the best."""
         best = None
         for feeds in ordinary_feeds(flow.graph, given):
-            sample = Sample(flow, feeds, _GIVEN if given else "random values")
+            sample = Sample(flow, feeds, _GIVEN if given else "random values", flushes=flushes)
             if best is None or sample.telling > best.telling:
                 best = sample
             if best.telling >= 0.9:
@@ -77,10 +78,12 @@ class Sample:
     @cached_property
     def with_hostile(self) -> list[Sample]:
         """Given inputs may hide faults, so made-up ones are always among these."""
-        made_up = Sample.ordinary(self.flow, {}) if self.description == _GIVEN else self
+        made_up = (
+            Sample.ordinary(self.flow, {}, flushes=self._flushes) if self.description == _GIVEN else self
+        )
         hostile = hostile_feeds(self.flow.graph, made_up.feeds)
-        samples = [self, made_up, *(Sample(self.flow, feeds, description) for description, feeds in hostile)]
-        return list(dict.fromkeys(samples))
+        others = [Sample(self.flow, feeds, name, flushes=self._flushes) for name, feeds in hostile]
+        return list(dict.fromkeys([self, made_up, *others]))
 
     @cached_property
     def telling(self) -> float:
@@ -140,7 +143,8 @@ class Sample:
     @cached_property
     def _rounded(self) -> list[_Reference]:
         """The reference in float32, and twice more with every rounding pushed one way and then the other."""
-        return [_Reference(self.flow, self.feeds, np.float32), self._disturbed(1), self._disturbed(-1)]
+        runs = [_Reference(self.flow, self.feeds, np.float32), self._disturbed(1), self._disturbed(-1)]
+        return [*runs, _Reference(self.flow, self.feeds, np.float64, _flushed)] if self._flushes else runs
 
     def _disturbed(self, direction: int) -> _Reference:
         push = _pushing(direction, _float32_error)
@@ -160,6 +164,10 @@ def _pushing(direction: int, error: Callable[[Array, DType], Array | float]) -> 
         return np.asarray(value * (1 + direction * error(value, dtype) * signs))
 
     return push
+
+
+def _flushed(value: Array, _: DType) -> Array:
+    return np.where(np.abs(value) < np.finfo(np.float32).tiny, np.copysign(0, value), value)
 
 
 def _half_error(value: Array, dtype: DType) -> float:

@@ -36,7 +36,7 @@ class Planner:
 
     def cheapest(self, start: Plan | None = None, out_of_time: Callable[[], bool] = lambda: False) -> Plan:
         """Flips one edge at a time while that pays. Where it makes no difference, fewer groups win."""
-        starts = [*([start] if start else []), *self.baselines.values()]
+        starts = [*([start] if start else []), *self.baselines.values(), self._taken_apart()]
         plan = min(starts, key=lambda plan: (not self.works(plan), self.costs.ms(plan.calls)))
         seen = {plan}
         settled = None
@@ -104,6 +104,17 @@ class Planner:
 
     def _names(self, groups: Iterable[Group]) -> list[str]:
         return [name for group in sorted(groups, key=min) for name in self.flow.names(group)]
+
+    def _taken_apart(self) -> Plan:
+        """The unfused plan with a kernel for each stage, wherever rows too few for the device make that quicker."""
+        flow, plan = self.flow, self.baselines["unfused"]
+        for units in flow.units_of:
+            whole, rows = flow.call(units), flow.units[min(units)].stages[0].output.elements
+            if whole and len(units) > 1 and rows < 4 * self.costs.device.threads:
+                stages = [frozenset([unit]) for unit in units]
+                if self.costs.ms(filter(None, map(flow.call, stages))) < 0.8 * self.costs.ms([whole]):
+                    plan = plan.replacing([units], stages)
+        return plan
 
     def _is_legal(self, group: Group) -> bool:
         if len(group) > MAX_GROUP or not all(map(self.flow.is_fusable, group)):

@@ -14,7 +14,7 @@ from tuner.fusion.plan import Plan
 from tuner.graph.tensor import Array
 from tuner.lowering.program import Program
 from tuner.measure.lab import Lab, open_lab
-from tuner.measure.memory import can_check, require_room_to_run
+from tuner.measure.memory import can_check, format_bytes, require_room_to_run
 from tuner.measure.nvrtc import Nvrtc
 from tuner.measure.sample import Sample
 from tuner.measure.tolerance import MARGIN, RELATIVE_L2
@@ -32,6 +32,7 @@ from tuner.search.trials import Trials
 from tuner.search.verdicts import Verdicts
 from tuner.store.log import Tuning
 
+_SLOW_TO_BIND = 8 << 20
 _EXPLORING_SHARE = 0.7
 _STAGES_PER_SECOND = 60
 """Drafting this many takes about a third of each second."""
@@ -72,6 +73,7 @@ class Session(ExitStack):
         until = _EXPLORING_SHARE * clock.budget - max(2 * clock.elapsed - 0.1 * clock.budget, 0)
         best = Exploration(planner, trials, self.site.models, stored).run(until)
         planner.costs.use_model(self.site.models.refresh())
+        best = planner.cheapest(best, out_of_time=lambda: True)  # under the model that the report will use
         finals = Finals(planner, trials, stored)
         findings = finals.run(_keep_unless_beaten(stored, best, planner))
         planner.costs.allowance = min(planner.costs.allowance, _STAGES_PER_SECOND)  # for the report
@@ -93,6 +95,9 @@ class Session(ExitStack):
     def exportable(self) -> tuple[Program, bool]:
         """The program of the plan asked for, and whether it has been checked against the reference."""
         plan = self._verdicts.plans[self.options.plan]
+        weights = sum(tensor.bytes for tensor in self.flow.graph.constants)
+        if self.options.bind_constants and weights > _SLOW_TO_BIND:
+            self.notes.append(f"{format_bytes(weights)} of bound constants make the source slow to compile")
         require_room_to_run(self.flow, [tensor for call in plan.calls for tensor in call.outputs])
         if not self.site.is_local or not can_check(self.flow):
             cause = (
@@ -130,7 +135,7 @@ class Session(ExitStack):
 
     @cached_property
     def _sample(self) -> Sample:
-        return Sample.ordinary(self.flow, self.inputs)
+        return Sample.ordinary(self.flow, self.inputs, flushes=self.options.target == "cuda")
 
     def _sample_notes(self) -> list[str]:
         notes = []

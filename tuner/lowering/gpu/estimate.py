@@ -16,8 +16,8 @@ from tuner.lowering.traffic import typical_stride
 from tuner.lowering.workload import Workload, cost_of, operations, update_cost
 from tuner.target.device import WARP, Device
 
-_SECTOR = 32
-"""Bytes that one request fetches, however few it needs."""
+_SCATTERED = 64
+"""The bytes that a thread's access costs when it lies far from its neighbours', however few it needs."""
 _LOAD_US = 0.12
 """A trip to memory, over the few loads that a thread has under way."""
 _MERGE_US = 0.02
@@ -113,8 +113,9 @@ class _Tally:
         # Neighbouring threads are a team's members, or else have neighbouring tasks.
         across = _shared_loop(path) or next((loop for loop in reversed(path) if loop.start.free), None)
         gap = 0.0 if across is None else typical_stride(access.offset, across.axis)
-        apart = _SECTOR if gap is None or across is None else abs(gap) * size * across.steps.lanes
-        fetched = max(min(apart, _SECTOR), chunk) if apart else _SECTOR / WARP
+        apart = _SCATTERED if gap is None or across is None else abs(gap) * size * across.steps.lanes
+        together = along.steps.unroll if along and pieces == 1 else 1  # vectors side by side share the loss
+        fetched = max(min(apart, _SCATTERED / together), chunk) if apart else _SCATTERED / WARP
         self.work.l1_miss_bytes += int(runs * pieces * fetched)
         self.work.l2_miss_runs += runs * pieces * (apart > chunk)
         name = access.tensor.name

@@ -47,6 +47,10 @@ class GpuRules:
             found += [
                 {"team": team, "vector": vector} for team in self._promising_teams() for vector in vectors
             ]
+            if wide and any(axis.name == wide for reduce in survey.reductions for axis in reduce.free):
+                # Members read different rows, so each takes a whole sector or two of its own.
+                team = self._promising_teams()[0]
+                found += [{"team": team, "vector": wide, f"unroll.{wide}": unroll} for unroll in (2, 4)]
         if reused := survey.reused_axes:
             # A register tile; or a team across the outputs that share an operand, which can then be a tile.
             if rows := next((axis for axis in reused if axis.name != wide), None):
@@ -157,10 +161,13 @@ class GpuRules:
         aligned = all(is_aligned(offset, axis, self._usual_lanes) for offset in offsets)
         return axis.name if aligned and axis in self.survey.vectorisable else None
 
+    @cached_property
+    def _terms(self) -> int:
+        return max(prod(loop.span for loop in reduce.loops) for reduce in self.survey.reductions)
+
     def _promising_teams(self) -> list[int]:
         """One that gives each thread a few vectors of a row, a smaller one, and for few rows the largest."""
-        terms = max(prod(loop.span for loop in reduce.loops) for reduce in self.survey.reductions)
-        longest = self.survey.longest_reduction
+        terms, longest = self._terms, self.survey.longest_reduction
 
         def team_within(most: int) -> int:
             return max(team for team in self._teams if team <= max(most, 2))
@@ -191,7 +198,7 @@ class GpuRules:
             // (self._usual_lanes if start["vector"] else 1)
         )
         wanted = self.device.threads * self.limits.threads_per_multiprocessor
-        counts = [n for n in self._part_counts if 8 * n * team <= self.survey.longest_reduction]
+        counts = [n for n in self._part_counts if 8 * n * team <= self._terms]
         return max((n for n in counts if n * threads <= wanted), default=1)
 
     def _choose_steps(self, choose: Chooser, nest: Siblings, schedule: Schedule) -> Schedule:

@@ -20,6 +20,9 @@ class RawModule:
     def __init__(self, *, code=None, path=None, options=()):
         assert (code is None) != (path is None) and isinstance(options, tuple)
         assert not any("arch" in option for option in options), "CuPy adds the architecture"
+        assert not any("ftz" in option for option in options), (
+            "CuPy adds -ftz, and NVRTC 12.8 refuses a second"
+        )
         gpu.note(options=options)
         self._cubin = path and Path(path).read_bytes()
         if path:  # the executor runs the source that the cubin was built from
