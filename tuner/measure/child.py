@@ -13,6 +13,7 @@ from tuner.measure.protocol import Step, serve
 from tuner.measure.rounds import SLOW_SECONDS, WARM_UP_SECONDS, interleave
 
 _CACHE_LINE = 64
+_PROBE_SECONDS = 0.06
 
 
 class _NativeStep(Structure):
@@ -89,7 +90,12 @@ class Server:
         memory.poison()
 
         def best(probe: Any, *arguments: object) -> float:
-            return float(min(probe(threads, *arguments) for _ in range(5)))
+            # New threads can share a core for a while, and a noisy moment would stay in the log.
+            deadline = time.monotonic() + _PROBE_SECONDS
+            readings: list[float] = []
+            while len(readings) < 3 or time.monotonic() < deadline:
+                readings.append(probe(threads, *arguments))
+            return float(min(readings))
 
         address = c_void_p(memory.address)
         reads = [

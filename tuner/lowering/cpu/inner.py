@@ -3,6 +3,7 @@
 from functools import partial
 from math import ceil, prod
 
+from tuner.graph.expr import Load
 from tuner.graph.reduction import Loop
 from tuner.lowering.choices import Chooser
 from tuner.lowering.schedule import Schedule
@@ -28,6 +29,13 @@ def choose_inner_steps(choose: Chooser, nest: Siblings, schedule: Schedule, lane
         wanted = _ACCUMULATORS // 2 if nest.arithmetic > 12 else _ACCUMULATORS * (2 if nest.has_inner else 1)
         default = max((n for n in (2, 4) if n * side_by_side <= wanted and 2 * n <= steps), default=1)
     unrolls = [unroll for unroll in (1, 2, 4, 8) if unroll <= steps]
+    reads = [access.offset for access in nest.accesses if isinstance(access, Load)]
+    in_lanes = [axis for axis in nest.outer if axis.name in schedule.vectors]
+    if steps >= lanes and any(
+        r.stride(loop.axis) == 1 and r.stride(axis) for r in reads for axis in in_lanes
+    ):
+        unrolls.append(lanes)  # a square, transposed in registers
+        default = default if nest.reduces else lanes
     unroll = choose(f"unroll.{loop.axis}", unrolls, default, partial(Schedule.unroll_of, axis=loop.axis))
     return schedule.running(vector=vector, unroll={loop.axis.name: unroll})
 

@@ -1,7 +1,7 @@
 """The choices for a kernel's output loops: lanes, order, register tile and tasks."""
 
 from functools import cached_property, partial
-from math import ceil
+from math import ceil, prod
 
 from tuner.graph.index import Axis
 from tuner.graph.node import postorder
@@ -113,21 +113,28 @@ class OuterChoices:
         tasks = min(int(self.survey.work // _WORK_WORTH_A_TASK), 16 * threads) if threads > 1 else 1
         parts = choose.field("parts", self._part_counts, 1, structural=True)
         options: list[Sharing] = ["static", "dynamic"] if threads > 1 else []
-        # Data that fits the private caches stays there only if each thread keeps to its own share.
-        resident = self.survey.kernel.bytes <= threads * self.device.l2_bytes
+        # Data that the caches can largely hold stays near a core only if each thread keeps to its own share.
+        resident = self.survey.kernel.bytes <= 2 * self.device.l3_bytes
         default: Sharing = "static" if resident or tasks < 4 * threads else "dynamic"
         if parts > 1:
             return schedule.with_(sharing=choose.field("sharing", options, default), parts=parts)
         sharing = choose.field("sharing", ["serial", *options], default if tasks > 1 else "serial")
         schedule = schedule.with_(sharing=sharing)
-        defaults = self._blocks(
-            schedule, {"static": threads, "dynamic": max(tasks, 4 * threads)}.get(sharing, 1)
-        )
+        defaults = self._blocks(schedule, self._task_count(schedule, tasks))
         sizes = {
             axis: choose.block(axis, schedule, self.device.lanes, defaults.get(axis))
             for axis in self.survey.axes
         }
         return schedule.in_blocks(sizes)
+
+    def _task_count(self, schedule: Schedule, worthwhile: int) -> int:
+        """Static sharing needs one task for each thread, unless the outermost axis then divides unevenly."""
+        threads = self.device.threads
+        if schedule.sharing != "static":
+            return 1 if schedule.sharing == "serial" else max(worthwhile, 4 * threads)
+        outermost = [axis for axis in self.survey.axes if axis.name == schedule.order[0]]
+        steps = prod(ceil(axis.extent / schedule.steps(axis, self.device.lanes).width) for axis in outermost)
+        return threads if steps % threads == 0 or steps >= 8 * threads else 8 * threads
 
     def _blocks(self, schedule: Schedule, tasks: int) -> dict[Axis, int]:
         """Cuts the outermost axes into about so many tasks."""
