@@ -3,6 +3,7 @@
 `--help` has to answer at once, so whatever a command needs is imported when it runs.
 """
 
+import gc
 import signal
 import sys
 from collections.abc import Sequence
@@ -22,6 +23,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         _fail(str(error), error.exit_status)
     except Exception as error:
         _fail(f"internal error: {type(error).__name__}: {error}", FusetuneError.exit_status)
+    finally:
+        gc.freeze()  # collecting a search's formulas at exit would take a second
 
 
 def _fail(message: str, exit_status: int) -> NoReturn:

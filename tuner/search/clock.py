@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from tuner.measure.turns import turn_on
 from tuner.report import OnProgress, Progress
 
+_MEASURING_SHARE = 0.93
+
 
 class Clock:
     def __init__(self, budget: float, on_progress: OnProgress | None = None) -> None:
@@ -21,7 +23,8 @@ class Clock:
 
     @property
     def left(self) -> float:
-        return self.budget - self.elapsed
+        """For measuring. The rest is for the report and the bundle."""
+        return _MEASURING_SHARE * self.budget - self.elapsed
 
     @contextmanager
     def turn(self, target: str, activity: str) -> Iterator[None]:

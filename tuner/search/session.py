@@ -33,7 +33,7 @@ from tuner.search.verdicts import Verdicts
 from tuner.store.log import Tuning
 
 _SLOW_TO_BIND = 8 << 20
-_EXPLORING_SHARE = 0.7
+_EXPLORING_SHARE = 0.65
 _STAGES_PER_SECOND = 60
 """Drafting this many takes about a third of each second."""
 
@@ -78,7 +78,7 @@ class Session(ExitStack):
         findings = finals.run(_keep_unless_beaten(stored, best, planner))
         planner.costs.allowance = min(planner.costs.allowance, _STAGES_PER_SECOND)  # for the report
         findings.notes += self._sample_notes()
-        if clock.left < -3:
+        if clock.elapsed > clock.budget + 3:
             findings.notes.append(
                 f"making and checking one plan took {clock.elapsed:.0f} s, which is over the budget"
             )

@@ -35,7 +35,6 @@ def choose_inner_steps(choose: Chooser, nest: Siblings, schedule: Schedule, lane
         r.stride(loop.axis) == 1 and r.stride(axis) for r in reads for axis in in_lanes
     ):
         unrolls.append(lanes)  # a square, transposed in registers
-        default = default if nest.reduces else lanes
     unroll = choose(f"unroll.{loop.axis}", unrolls, default, partial(Schedule.unroll_of, axis=loop.axis))
     return schedule.running(vector=vector, unroll={loop.axis.name: unroll})
 
