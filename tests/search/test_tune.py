@@ -17,6 +17,7 @@ from tuner.measure.host import describe_host
 from tuner.measure.lab import Lab
 from tuner.measure.turns import turn_on
 from tuner.search.clock import Clock
+from tuner.search.finals import Finals
 from tuner.settings import Settings
 from tuner.store import tables
 from tuner.store.database import connect
@@ -189,6 +190,14 @@ def test_a_verdict_never_contradicts_the_best_plan(simulated):
     report = tuner.tune(bag(), budget=20)
     assert report.plans["best"].kernels == 2
     assert report.fusions[0].verdict == "tie" and "another timing disagreed" in report.fusions[0].reason
+
+
+def test_a_slight_gain_at_the_last_moment_does_not_cost_the_verdicts(simulated, monkeypatch):
+    monkeypatch.setattr(Finals, "_can_start_over", lambda _: False)
+    simulated.ms = lambda program: 0.94 if program.constants and len(program.run) == 2 else 1
+    report = tuner.tune(bag(), budget=20)
+    assert (report.plans["best"].kernels, report.fusions[0].verdict) == (1, "fuse")
+    assert "unfused, tvm read quicker than best" in report.notes[0]
 
 
 def test_a_failure_of_the_machine_does_not_poison_the_log(simulated, monkeypatch):

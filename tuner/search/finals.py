@@ -17,6 +17,8 @@ from tuner.search.trials import Trials
 _GRACE = 1.0
 """Seconds past the budget in which a step that is already due may still finish."""
 _TRIAL_SECONDS = 0.3
+_WORTH_THE_VERDICTS = 0.9
+"""A whole plan with less than this share of the best one's time replaces it, even at the last moment."""
 
 
 class Finals(Track):
@@ -24,11 +26,13 @@ class Finals(Track):
         super().__init__(trials)
         self.planner, self.stored = planner, stored
         self._abandoned: set[Plan] = set()
+        self._round_began = 0.0
         self._remarks: list[str] = []
         """On the latest race of whole plans."""
 
     def run(self, best: Plan) -> Findings:
         while True:
+            self._round_began = self.clock.elapsed
             best = self._vetted(best)
             if (quicker := self._duel_every_edge(best) or self._time_whole_plans(best)) is None:
                 break
@@ -40,6 +44,10 @@ class Finals(Track):
 
     def _turn(self, activity: str) -> AbstractContextManager[None]:
         return self.clock.turn(self.costs.device.target, activity)
+
+    def _can_start_over(self) -> bool:
+        """Another best plan has other rivals, so a change that cannot be followed up costs the measured verdicts."""
+        return self.clock.left > self.clock.elapsed - self._round_began
 
     def _vetted(self, plan: Plan) -> Plan:
         """Always done, whatever the time: no plan is named best that has not been checked."""
@@ -77,7 +85,7 @@ class Finals(Track):
             most = (spare if self.findings.speedups else self.clock.left + _GRACE) + _GRACE
             with self._turn("timing fused against split"):
                 speedup = self._duel(contest, spare / (len(contests) - finished), most)
-            if speedup and (spare > 0 or not speedup.is_tie):
+            if speedup and (self._can_start_over() or not speedup.is_tie):
                 winner = self._winner(contest, speedup, best)
                 if winner != best and winner not in self._abandoned:
                     return winner
@@ -129,9 +137,9 @@ class Finals(Track):
         }
         ratios = {plan: paired_ratio(own, times[best]) for plan, own in times.items()}
         self._remarks = self._doubts(best, ms, ratios)
-        quicker = [
-            plan for plan, ratio in ratios.items() if ratio.is_below_one and plan not in self._abandoned
-        ]
+        enough = 1 if self._can_start_over() else _WORTH_THE_VERDICTS
+        quicker = [plan for plan, ratio in ratios.items() if ratio.is_below_one and ratio.value < enough]
+        quicker = [plan for plan in quicker if plan not in self._abandoned]
         return min(quicker, key=lambda plan: ratios[plan].value, default=None)
 
     def _entrants(self, best: Plan) -> dict[Plan, Executable]:
@@ -171,9 +179,7 @@ class Finals(Track):
             if plan in ratios and ratios[plan].value < 0.95
         ]
         if ahead:
-            doubts.append(
-                f"{', '.join(ahead)} read quicker than best, but not consistently: the timings are noisy"
-            )
+            doubts.append(f"{', '.join(ahead)} read quicker than best, but not clearly enough to replace it")
         return doubts
 
     def _whole_plan_seconds(self, best: Plan) -> float:
