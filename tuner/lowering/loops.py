@@ -26,9 +26,7 @@ from tuner.lowering.sites import is_parallel
 from tuner.lowering.statements import Assign, For, Memory, Parallel, Routine, Scratch, Write, lay_out
 from tuner.lowering.transposes import load_squares
 from tuner.lowering.values import Values
-
-_MOST_SHARED_BYTES = 44 << 10
-"""What every GPU gives a block, less the header's own arrays."""
+from tuner.target.device import GpuLimits
 
 
 @dataclass(frozen=True)
@@ -49,7 +47,7 @@ def run_loops(root: Each, kernel: Kernel, schedule: Schedule, lanes: int) -> Rou
     writer.kernel(root)
     body, scratch_bytes = lay_out(writer.values.blocks[0].statements, "scratch")
     body, shared_bytes = lay_out(body, "shared")
-    if shared_bytes * (schedule.block_threads // schedule.team) > _MOST_SHARED_BYTES:
+    if shared_bytes * (schedule.block_threads // schedule.team) > GpuLimits().tile_bytes_per_block:
         raise Unschedulable("the tiles do not fit in shared memory")
     needs_64_bits = not writer.on_gpu or not all(map(fits_32_bits, writer.values.indices))
     return Routine(kernel, schedule, body, lanes, scratch_bytes, shared_bytes, needs_64_bits)

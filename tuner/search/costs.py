@@ -14,7 +14,7 @@ from tuner.report import Source
 from tuner.store.log import Trial, TuningLog
 from tuner.target.device import Device
 
-DRAFTED_STAGES = 600
+_DRAFTED_STAGES = 600
 """Kernels are drafted until they total this many stages, and the rest get a rough estimate. A search adds to it."""
 
 
@@ -26,7 +26,7 @@ class Costs:
         self.reused = 0
         self._trials: dict[Kernel, dict[Schedule, Trial]] = {}
         self._drafted: set[Kernel] = set()
-        self.allowance = DRAFTED_STAGES
+        self.allowance = _DRAFTED_STAGES
         self.use_model(model)
 
     def use_model(self, model: CostModel | None) -> None:

@@ -29,6 +29,11 @@ class GpuLimits(BaseModel):
     """Without opting in to more."""
     blocks: int = 2**31 - 1
 
+    @property
+    def tile_bytes_per_block(self) -> int:
+        """The shared memory that the header's exchanges between warps leave."""
+        return self.shared_bytes_per_block - 4096
+
 
 class Device(BaseModel):
     """A CPU, or a GPU with multiprocessors for cores: its L1 is their shared memory, and its L2 its last cache."""

@@ -6,7 +6,7 @@ and keeps tiles in shared memory. A vector is the 16 bytes that one thread moves
 """
 
 from functools import cached_property, partial
-from math import ceil, prod
+from math import prod
 
 from tuner.graph.expr import Load
 from tuner.graph.index import Axis
@@ -17,6 +17,7 @@ from tuner.lowering.nests import Each, Store, Tile
 from tuner.lowering.roofline import Estimate
 from tuner.lowering.schedule import Schedule, Unschedulable
 from tuner.lowering.sites import Path
+from tuner.lowering.statements import whole_lines
 from tuner.lowering.survey import Siblings, Survey, names
 from tuner.lowering.tile_space import Room
 from tuner.lowering.workload import Workload, is_contiguous
@@ -25,8 +26,6 @@ from tuner.target.device import WARP, Device
 _VECTOR_BYTES = 16
 _PRIVATE_BYTES = 128
 """A thread's own tile is of use only while it fits in registers."""
-_STATIC_SHARED_BYTES = 4096
-"""Left for the header's exchanges between warps."""
 
 
 class GpuRules:
@@ -35,6 +34,7 @@ class GpuRules:
         self.survey, self.device, self.limits = survey, device, device.limits
         largest = max((*survey.kernel.inputs, *survey.kernel.outputs), key=lambda tensor: tensor.bytes)
         self._usual_lanes = 8 if largest.dtype.size * 8 == _VECTOR_BYTES else device.lanes
+        self._threads_at_once = device.threads * self.limits.threads_per_multiprocessor
         self._teams = [1 << power for power in range(self.limits.threads_per_block.bit_length())]
 
     def starts(self) -> list[Forced]:
@@ -98,14 +98,14 @@ class GpuRules:
         return schedule.in_blocks(sizes).with_(peel=peel, pad=choose.field("pad", [team > 1], False))
 
     def room(self, schedule: Schedule) -> Room:
-        of_a_block = self.limits.shared_bytes_per_block - _STATIC_SHARED_BYTES
+        of_a_block = self.limits.tile_bytes_per_block
         of_a_team = of_a_block * schedule.team // max(schedule.team, WARP)
 
         def capacity(path: Path) -> int:
             alone = schedule.team == 1 or any(loop.steps.team > 1 for loop in path)
             return _PRIVATE_BYTES if alone else of_a_team
 
-        owners = self.device.threads * self.limits.threads_per_multiprocessor // schedule.team
+        owners = self._threads_at_once // schedule.team
         lanes = schedule.lanes or self.device.lanes
         return Room(
             lanes, owners, capacity, near=of_a_block, far=of_a_block, copies_transposes=schedule.team > 1
@@ -117,7 +117,7 @@ class GpuRules:
             schedule = self._choose_steps(choose, nest, schedule)
             if any(loop.axis.name in schedule.shared for loop in nest.loops):
                 team_bytes += sum(_bytes(tile, schedule) for tile in nest.nests if isinstance(tile, Tile))
-        room = self.limits.shared_bytes_per_block - _STATIC_SHARED_BYTES
+        room = self.limits.tile_bytes_per_block
         sizes = (
             [schedule.team] if schedule.team > WARP else [size for size in self._teams if WARP <= size <= 512]
         )
@@ -181,11 +181,14 @@ class GpuRules:
     @cached_property
     def _part_counts(self) -> list[int]:
         outputs = sum(tensor.elements for tensor in self.survey.kernel.outputs)
-        at_once = self.device.threads * self.limits.threads_per_multiprocessor
         counts = (4**power for power in range(1, 7))
         return [
             1,
-            *(n for n in counts if 4 * n <= self.survey.longest_reduction and n * outputs <= 16 * at_once),
+            *(
+                n
+                for n in counts
+                if 4 * n <= self.survey.longest_reduction and n * outputs <= 16 * self._threads_at_once
+            ),
         ]
 
     def _parts_to_fill(self, start: Forced) -> int:
@@ -197,9 +200,8 @@ class GpuRules:
             * prod(axis.extent for axis in self.survey.axes)
             // (self._usual_lanes if start["vector"] else 1)
         )
-        wanted = self.device.threads * self.limits.threads_per_multiprocessor
         counts = [n for n in self._part_counts if 8 * n * team <= self._terms]
-        return max((n for n in counts if n * threads <= wanted), default=1)
+        return max((n for n in counts if n * threads <= self._threads_at_once), default=1)
 
     def _choose_steps(self, choose: Chooser, nest: Siblings, schedule: Schedule) -> Schedule:
         lanes = schedule.lanes or self.device.lanes
@@ -230,4 +232,4 @@ class GpuRules:
 
 def _bytes(tile: Tile, schedule: Schedule) -> int:
     copies = prod(schedule.steps(axis, schedule.lanes or 1).width for axis in tile.free)
-    return ceil(tile.elements * tile.value.dtype.size / 64) * 64 * copies
+    return whole_lines(tile.elements * tile.value.dtype.size) * copies
