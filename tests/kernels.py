@@ -43,7 +43,8 @@ def compiler():
 
 
 def planner_of(graph, **options):
-    return Planner(Dataflow(graph), Site.described(Options(**options or {"threads": 2})).costs())
+    flow = Dataflow(graph)
+    return Planner(flow, Site.described(Options(**options or {"threads": 2})).costs(flow))
 
 
 def named_groups(plan):

@@ -110,7 +110,7 @@ def check_request(graph: Graph, inputs: Arrays | None, options: Options, *, tuni
     (require_room_to_check if tuning else require_room_to_run)(flow)
     if constraints.requests:
         with suppress(UnavailableError):  # a worker may have the GPU that is missing here, and will judge
-            costs = Site.described(options).costs(rewrites=options.rewrites)
+            costs = Site.described(options).costs(flow, rewrites=options.rewrites)
             Planner(flow, costs, constraints).require_possible()
 
 

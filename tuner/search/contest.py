@@ -23,6 +23,10 @@ class Contest:
         return self.split.calls_not_in(self.fused)
 
     @property
+    def calls(self) -> list[Call]:
+        return [*self.split_calls, *self.fused_calls]
+
+    @property
     def is_empty(self) -> bool:
         """Whether both plans run the very same kernels, as when only a view changes groups."""
         return not self.fused_calls and not self.split_calls

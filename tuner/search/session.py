@@ -56,7 +56,7 @@ class Session(ExitStack):
         tunings = site.log.tunings_of(self._question)
         self._earlier = [tuning for tuning in tunings if tuning.inputs_key == self._inputs_key]
         stored = next(iter(self._earlier or tunings), None)
-        planner = Planner(self.flow, site.costs(rewrites=options.rewrites), constraints)
+        planner = Planner(self.flow, site.costs(self.flow, rewrites=options.rewrites), constraints)
         planner.require_possible()
         self._adopt(planner, Findings.model_validate_json(stored.findings) if stored else Findings())
 
@@ -69,7 +69,7 @@ class Session(ExitStack):
         with clock.turn(self.options.target, "computing the reference"):
             self.site = self.site.probed(self._lab)
             sample = self._sample
-        costs = self.site.costs(reuse=not self.options.retune, rewrites=self.options.rewrites)
+        costs = self.site.costs(self.flow, reuse=not self.options.retune, rewrites=self.options.rewrites)
         planner = Planner(self.flow, costs, self.constraints)
         planner.costs.allowance += int(_STAGES_PER_SECOND * clock.budget)
         trials = Trials(planner.costs, self._lab, sample, clock)

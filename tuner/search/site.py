@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import sqlalchemy as sa
 
 from tuner.errors import InputError, UnavailableError
+from tuner.fusion.dataflow import Dataflow
 from tuner.measure.compiler import Compiler
 from tuner.measure.gpu import find_gpu, nvrtc_version
 from tuner.measure.host import describe_host
@@ -128,8 +129,9 @@ class Site:
     def models(self) -> ModelStore:
         return ModelStore(self.engine, self.rig.device.target)
 
-    def costs(self, *, reuse: bool = True, rewrites: bool = True) -> Costs:
-        return Costs(self.rig.device, self.log, self.models.current(), reuse=reuse, rewrites=rewrites)
+    def costs(self, flow: Dataflow, *, reuse: bool = True, rewrites: bool = True) -> Costs:
+        log = TuningLog(self.engine, self.rig.key, flow.key)
+        return Costs(self.rig.device, log, self.models.current(), reuse=reuse, rewrites=rewrites)
 
 
 def _named(options: Options, rigs: list[Rig], here: Device | None) -> list[Rig]:

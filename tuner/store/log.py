@@ -11,7 +11,7 @@ from tuner.fusion.serial import dump_kernel
 from tuner.lowering.lower import GENERATOR_VERSION
 from tuner.lowering.schedule import Schedule
 from tuner.store.rows import insert_once
-from tuner.store.tables import kernels, trials, tunings
+from tuner.store.tables import duels, kernels, trials, tunings
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,24 @@ class Trial:
 
 
 @dataclass(frozen=True)
+class Duel:
+    """Both sides of an edge, each with its best schedules, timed in turn."""
+
+    producer: str
+    consumer: str
+    """This and `producer` are types of operator, not the user's names."""
+    producer_kind: str
+    consumer_kind: str
+    how: str
+    fused_kernels: list[str]
+    split_kernels: list[str]
+    speedup: float
+    low: float
+    high: float
+    tvm_fuses: bool
+
+
+@dataclass(frozen=True)
 class Tuning:
     inputs_key: str
     budget: float
@@ -34,8 +52,9 @@ class Tuning:
 
 
 class TuningLog:
-    def __init__(self, engine: sa.Engine, rig_key: str) -> None:
-        self._engine = engine
+    def __init__(self, engine: sa.Engine, rig_key: str, graph_key: str | None = None) -> None:
+        """New trials and duels are filed under `graph_key`, so that a graph can be held out of training whole."""
+        self._engine, self._graph_key = engine, graph_key
         self._scope = {"device_key": rig_key, "generator_version": GENERATOR_VERSION}
         self._defined: set[Kernel] = set()
 
@@ -62,9 +81,16 @@ class TuningLog:
             self._defined.add(kernel)
         row = {**vars(trial), "schedule": trial.schedule.text, "kernel_key": kernel.key, "features": features}
         with self._engine.begin() as connection:
-            connection.execute(
-                sa.insert(trials).values(feature_version=FEATURE_VERSION, **row, **self._scope)
-            )
+            connection.execute(self._insert(trials).values(feature_version=FEATURE_VERSION, **row))
+
+    def add_duel(self, duel: Duel) -> None:
+        with self._engine.begin() as connection:
+            connection.execute(self._insert(duels).values(vars(duel)))
+
+    def has_measured(self, graph_key: str) -> bool:
+        query = sa.select(trials.c.id).filter_by(graph_key=graph_key, **self._scope).limit(1)
+        with self._engine.connect() as connection:
+            return connection.scalar(query) is not None
 
     def tunings_of(self, graph_key: str) -> list[Tuning]:
         """Newest first."""
@@ -75,3 +101,6 @@ class TuningLog:
     def add_tuning(self, graph_key: str, tuning: Tuning) -> None:
         with self._engine.begin() as connection:
             connection.execute(sa.insert(tunings).values(graph_key=graph_key, **vars(tuning), **self._scope))
+
+    def _insert(self, table: sa.Table) -> sa.Insert:
+        return sa.insert(table).values(graph_key=self._graph_key, **self._scope)

@@ -45,7 +45,29 @@ trials = sa.Table(
     sa.Column("feature_version", sa.Integer, nullable=False),
     sa.Column("features", sa.JSON, nullable=False),
     _created_at(),
+    sa.Column("graph_key", sa.String(32), index=True),
     sa.Index(None, "kernel_key", "device_key"),
+)
+
+duels = sa.Table(
+    "duels",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("device_key", sa.String(32), sa.ForeignKey("devices.key"), nullable=False),
+    sa.Column("graph_key", sa.String(32), nullable=False, index=True),
+    sa.Column("generator_version", sa.Integer, nullable=False),
+    sa.Column("producer", sa.Text, nullable=False),
+    sa.Column("consumer", sa.Text, nullable=False),
+    sa.Column("producer_kind", sa.String(16), nullable=False),
+    sa.Column("consumer_kind", sa.String(16), nullable=False),
+    sa.Column("how", sa.String(16), nullable=False),
+    sa.Column("fused_kernels", sa.JSON, nullable=False),
+    sa.Column("split_kernels", sa.JSON, nullable=False),
+    sa.Column("speedup", sa.Double, nullable=False),
+    sa.Column("low", sa.Double, nullable=False),
+    sa.Column("high", sa.Double, nullable=False),
+    sa.Column("tvm_fuses", sa.Boolean, nullable=False),
+    _created_at(),
 )
 
 tunings = sa.Table(
@@ -73,4 +95,7 @@ models = sa.Table(
     sa.Column("scores", sa.JSON, nullable=False),
     sa.Column("content", sa.LargeBinary, nullable=False),
     _created_at(),
+    sa.Column("kernel_content", sa.LargeBinary),
+    sa.Column("origin", sa.String(64), nullable=False, server_default="trained"),
+    sa.Column("status", sa.String(16), nullable=False, server_default="spare"),
 )

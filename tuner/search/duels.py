@@ -1,0 +1,28 @@
+"""A timed contest, as the log keeps it."""
+
+from tuner.fusion.tvm import tvm_plan
+from tuner.lowering.schedule import Schedule
+from tuner.measure.statistics import Ratio
+from tuner.search.assembly import Assembly
+from tuner.search.contest import Contest
+from tuner.search.seams import Seam
+from tuner.store.log import Duel
+
+
+def duel_of(contest: Contest, speedup: Ratio, assembly: Assembly) -> Duel:
+    flow, edge = contest.fused.flow, contest.edge
+    producer, consumer = (flow.graph.operations[number] for number in (edge.first, edge.second))
+    seam = Seam(contest.fused, edge)
+    return Duel(
+        producer=producer.operator,
+        consumer=consumer.operator,
+        producer_kind=producer.kind.name,
+        consumer_kind=consumer.kind.name,
+        how=seam.how(assembly.schedule(seam.carried[0]) if seam.carried else Schedule()),
+        fused_kernels=[call.kernel.key for call in contest.fused_calls],
+        split_kernels=[call.kernel.key for call in contest.split_calls],
+        speedup=speedup.value,
+        low=speedup.low,
+        high=speedup.high,
+        tvm_fuses=tvm_plan(flow).fuses(edge),
+    )

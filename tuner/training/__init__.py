@@ -1,0 +1,1 @@
+"""Makes and measures graphs for the cost model to learn from."""

@@ -1,0 +1,119 @@
+"""Measures a drawn graph for the cost model: good and bad schedules, and both sides of a few edges."""
+
+import random
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import combinations
+
+from tuner.fusion.dataflow import Dataflow, Edge
+from tuner.fusion.kernel import Call
+from tuner.fusion.plan import Plan
+from tuner.lowering.schedule import Unschedulable
+from tuner.lowering.space import Draft
+from tuner.measure.lab import Lab
+from tuner.measure.sample import Sample
+from tuner.measure.statistics import paired_ratio
+from tuner.search.clock import Clock
+from tuner.search.contest import Contest
+from tuner.search.duels import duel_of
+from tuner.search.forms import family_of, first_of_each
+from tuner.search.planner import LEGAL_WORK_LIMIT
+from tuner.search.site import Site
+from tuner.search.track import Track
+from tuner.search.trials import Trials
+
+_STARTS = 3
+_CHANGES = (1, 3)
+"""For each further trial of a kernel: in how many choices it differs from the best start."""
+_SLOWEST_MS = 60
+_MOST_CODE = 1500
+_DUEL_SECONDS = 0.04
+
+
+class Campaign:
+    def __init__(self, flow: Dataflow, site: Site, lab: Lab, clock: Clock) -> None:
+        self.flow, self.costs = flow, site.costs(flow)
+        sample = Sample.ordinary(flow, {}, flushes=site.rig.device.target == "cuda")
+        self.trials = Trials(self.costs, lab, sample, clock)
+        self._chance = random.Random(flow.key)
+
+    def run(self) -> None:
+        contests = [contest for contest in self._contests() if all(map(self._is_affordable, contest.calls))]
+        calls = {call.kernel: call for contest in contests for call in contest.calls}.values()
+        fresh = [call for call in calls if not self.costs.trials(call.kernel)]
+        self.trials.run((call, draft) for call in fresh for draft in self._starts(call))
+        self.trials.run((call, draft) for call in fresh for draft in self._variants(call))
+        track = Track(self.trials)
+        for contest in contests:
+            if all(self.costs.passed(call.kernel) for call in contest.calls):
+                sides = [track.executables(contest.split_calls), track.executables(contest.fused_calls)]
+                if all(sides) and (times := track.race(sides, _DUEL_SECONDS)):
+                    self.costs.log.add_duel(duel_of(contest, paired_ratio(*times), track.assembly))
+
+    def _contests(self) -> list[Contest]:
+        """Two or three edges stay open, and the others are fused. Each open one is tried in every setting."""
+        edges = sorted(self.flow.edges, key=self._interest)
+        open_edges = edges[: self._chance.choice([2, 2, 3])]
+        base = Plan.unfused(self.flow)
+        for edge in edges[len(open_edges) :]:
+            if not any(map((merged := base.merging(edge)).fuses, open_edges)) and _is_fusable(merged, base):
+                base = merged
+        contests: dict[tuple[Call, ...], Contest] = {}
+        for count in range(len(open_edges)):
+            for fused_edges in combinations(open_edges, count):
+                split = base
+                for edge in fused_edges:
+                    split = split.merging(edge)
+                for edge in (edge for edge in open_edges if not split.fuses(edge)):
+                    contest = Contest(edge, split.merging(edge), split)
+                    if contest.fused_calls and contest.split_calls and _is_fusable(contest.fused, base):
+                        contests.setdefault(tuple(contest.calls), contest)
+        return list(contests.values())
+
+    def _interest(self, edge: Edge) -> float:
+        """Lower comes first. Little is learned from two pointwise operators, or from a view."""
+        ends = [self.flow.graph.operations[number] for number in (edge.first, edge.second)]
+        is_view = all(stage.viewed for stage in ends[0].stages)
+        return self._chance.expovariate(0.02 if is_view else 1 + sum(min(end.kind, 3) for end in ends))
+
+    def _is_affordable(self, call: Call) -> bool:
+        return any(
+            draft.recomputation <= LEGAL_WORK_LIMIT and draft.estimate.ms < _SLOWEST_MS
+            for draft in self.costs.space(call.kernel).starts
+        )
+
+    def _starts(self, call: Call) -> list[Draft]:
+        """The likeliest of each form, and then the next likeliest."""
+        ranked = [draft for _, draft in self.costs.ranked_starts(call.kernel)]
+        leaders = first_of_each(ranked, lambda draft: family_of(draft.schedule))
+        distinct = first_of_each([*leaders[:2], *ranked], lambda draft: draft.schedule)
+        return [distinct[0], *filter(_is_bearable, distinct[1:_STARTS])]
+
+    def _variants(self, call: Call) -> Iterator[Draft]:
+        """Changed at random, so that the model sees what a search would avoid."""
+        space, seen = self.costs.space(call.kernel), set(self.costs.trials(call.kernel))
+        for trial in self.costs.passed(call.kernel)[:1]:
+            for changes in _CHANGES:
+                draft = space.replay(trial.schedule)
+                for _ in range(changes):
+                    with suppress(Unschedulable):
+                        draft = space.draft(random_change(draft, self._chance), draft.schedule)
+                if draft.schedule not in seen and _is_bearable(draft):
+                    seen.add(draft.schedule)
+                    yield draft
+
+
+def random_change(draft: Draft, chance: random.Random) -> dict[str, object]:
+    """Every open choice is as likely, however many options it has."""
+    if not (open_choices := [choice for choice in draft.choices if len(choice.options) > 1]):
+        return {}
+    choice = chance.choice(open_choices)
+    return {choice.name: chance.choice([option for option in choice.options if option != choice.value])}
+
+
+def _is_bearable(draft: Draft) -> bool:
+    return draft.estimate.ms < _SLOWEST_MS and draft.workload.code_size <= _MOST_CODE
+
+
+def _is_fusable(plan: Plan, base: Plan) -> bool:
+    return all(plan.flow.is_fusable(unit) for group in plan.groups - base.groups for unit in group)

@@ -1,0 +1,105 @@
+"""Small random graphs of many kinds and sizes. About as many of their fusions lose as win."""
+
+import random
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from math import prod
+
+from tuner.errors import InputError
+from tuner.graph.graph import Graph
+from tuner.graph.tensor import Tensor
+from tuner.lowering.workload import stage_work
+from tuner.training import steps as s
+from tuner.training.drawing import Drawing, Unsuitable, require
+
+Menu = Mapping[s.Step, float]
+"""Steps, each with its odds."""
+
+_MOST_ELEMENTS = 1 << 23
+_MOST_OPERATIONS = 1.3e9
+_MOST_OPERATORS = 7
+
+_POINTWISE: Menu = {s.activation: 3, s.costly: 3, s.combination: 3, s.mask: 0.5}
+_MOVING: Menu = {
+    s.transposition: 4,
+    s.reshaping: 2,
+    s.slicing: 1,
+    s.padding: 1.5,
+    s.joining: 1.5,
+    s.gathering: 2,
+}
+_REDUCING: Menu = {s.normalisation: 4, s.reduction: 4, s.centring: 3, s.side_output: 2, s.pairing: 2}
+_PRODUCTS: Menu = {s.dense: 3, s.product: 3}
+_WINDOWS: Menu = {s.convolution: 5, s.depthwise: 2, s.pooling: 2}
+_BETWEEN_WINDOWS: Menu = {
+    **{s.activation: 4, s.batch_norm: 3, s.costly: 1.5, s.combination: 1.5, s.padding: 2, s.joining: 1},
+    **{s.upsampling: 0.7, s.centring: 1.5, s.normalisation: 0.7, s.transposition: 0.5},
+}
+_ANY: Menu = {**_POINTWISE, **_MOVING, **_REDUCING, **_PRODUCTS}
+
+
+def _array(d: Drawing) -> Tensor:
+    elements = d.size(1 << 11, 1 << 23) if d.maybe(0.5) else d.size(1 << 15, 1 << 21)
+    last = d.size(3, min(elements / 2, 1 << 14)) if d.maybe(0.4) else d.size(32, 2048)
+    outer = [d.size(2, (elements / last) ** 0.7)] * d.maybe(0.4)
+    return d.input(*outer, d.size(*[elements / last / prod(outer)] * 2), last)
+
+
+def _rows(d: Drawing) -> Tensor:
+    """Tokens or samples, from one to many, with or without heads."""
+    if d.maybe(0.3):
+        return d.input(d.size(2, 32), d.size(16, 768), d.size(16, 128))
+    return d.input(d.size(1, 16) if d.maybe(0.3) else d.size(16, 2048), d.size(32, 2048))
+
+
+def _looked_up(d: Drawing) -> Tensor:
+    table = d.weight(d.size(1 << 10, 1 << 17), d.size(16, 512))
+    return d.add("gather", table, d.input(d.size(16, 4096), d.size(2, 64), dtype="int64"), axis=0)
+
+
+def _image(d: Drawing) -> Tensor:
+    side = d.pick([7, 7, 14, 14, 28, 28, 56, 56, 112, 224]) if d.maybe(0.6) else d.size(6, 160)
+    channels = 3 if side > 100 and d.maybe(0.6) else d.size(max(400 / side, 8), 6000 / side)
+    return d.input(d.pick([1, 1, 1, 2, 4, 8]), channels, side, side + d.pick([0, 0, 0, 3]))
+
+
+_RECIPES: Sequence[tuple[float, Callable[[Drawing], Tensor], Sequence[Menu]]] = [
+    (3, _array, [_ANY, _ANY, _ANY]),
+    (2, _array, [{**_POINTWISE, **_MOVING}, _REDUCING, {**_POINTWISE, **_MOVING}]),
+    (3, _array, [_REDUCING, {**_MOVING, **_REDUCING}, _REDUCING]),
+    (2, _array, [_POINTWISE, _MOVING, {**_MOVING, **_REDUCING}]),
+    (0.6, _looked_up, [{s.reduction: 3, **_POINTWISE}, _ANY]),
+    (2, _rows, [_PRODUCTS, {**_POINTWISE, s.normalisation: 6, s.transposition: 2}, _PRODUCTS]),
+    (2, _rows, [{**_POINTWISE, **_MOVING, s.normalisation: 6}, _PRODUCTS, _ANY]),
+    (1.5, _rows, [_PRODUCTS, _POINTWISE, {**_POINTWISE, **_REDUCING, **_MOVING}]),
+    (2, _image, [_WINDOWS, {**_BETWEEN_WINDOWS, **_WINDOWS}, _WINDOWS]),
+    (1.5, _image, [_BETWEEN_WINDOWS, _WINDOWS, _BETWEEN_WINDOWS]),
+    (1, _image, [_WINDOWS, _BETWEEN_WINDOWS, {**_BETWEEN_WINDOWS, s.reduction: 3}]),
+]
+"""Each with its odds: a first tensor, and a menu for each step after it."""
+
+
+def drawn_graph(seed: int) -> Graph:
+    """The same for the same seed."""
+    chance = random.Random(seed)
+    ((_, first, menus),) = chance.choices(_RECIPES, [odds for odds, _, _ in _RECIPES])
+    while True:
+        with suppress(Unsuitable, InputError):
+            drawing = Drawing(f"drawn{seed}", chance)
+            x = first(drawing)
+            for menu in menus:
+                (step,) = chance.choices(list(menu), list(menu.values()))
+                x = step(drawing, x)
+            graph = drawing.builder.finish(x, *drawing.side_outputs)
+            require(_is_affordable(graph))
+            return graph
+
+
+def _is_affordable(graph: Graph) -> bool:
+    stages = [stage for operation in graph.operations for stage in operation.stages]
+    tensors = [*graph.inputs, *graph.constants, *(stage.output for stage in stages)]
+    return (
+        len(graph.operations) <= _MOST_OPERATORS
+        and all(0 < tensor.elements <= _MOST_ELEMENTS for tensor in tensors)
+        and sum(stage_work(stage).operations for stage in stages) <= _MOST_OPERATIONS
+    )
