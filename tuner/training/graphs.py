@@ -1,4 +1,4 @@
-"""Small random graphs of many kinds and sizes. About as many of their fusions lose as win."""
+"""Small random graphs of many kinds and sizes. Fusions that lose are sought out, as they are the rarer."""
 
 import random
 from collections.abc import Callable, Mapping, Sequence
@@ -63,18 +63,33 @@ def _image(d: Drawing) -> Tensor:
     return d.input(d.pick([1, 1, 1, 2, 4, 8]), channels, side, side + d.pick([0, 0, 0, 3]))
 
 
+def _few_rows(d: Drawing) -> Tensor:
+    return d.input(d.size(1, 48), d.size(256, 2048))
+
+
+_SPREADING: Menu = {s.gathering: 3, s.pairing: 3, s.padding: 1, s.joining: 1, s.transposition: 1}
+_SEAMED: Menu = {s.joining: 3, s.padding: 3, s.slicing: 1, s.gathering: 2, s.reshaping: 2, s.transposition: 2}
+_ACROSS: Menu = {s.centring: 3, s.side_output: 3, s.normalisation: 2}
+
 _RECIPES: Sequence[tuple[float, Callable[[Drawing], Tensor], Sequence[Menu]]] = [
     (3, _array, [_ANY, _ANY, _ANY]),
-    (2, _array, [{**_POINTWISE, **_MOVING}, _REDUCING, {**_POINTWISE, **_MOVING}]),
-    (3, _array, [_REDUCING, {**_MOVING, **_REDUCING}, _REDUCING]),
-    (2, _array, [_POINTWISE, _MOVING, {**_MOVING, **_REDUCING}]),
-    (0.6, _looked_up, [{s.reduction: 3, **_POINTWISE}, _ANY]),
+    (1.5, _array, [{**_POINTWISE, **_MOVING}, _REDUCING, {**_POINTWISE, **_MOVING}]),
+    (2, _array, [_REDUCING, {**_MOVING, **_REDUCING}, _REDUCING]),
+    (1, _array, [_POINTWISE, _MOVING, {**_MOVING, **_REDUCING}]),
+    (0.5, _looked_up, [{s.reduction: 3, **_POINTWISE}, _ANY]),
     (2, _rows, [_PRODUCTS, {**_POINTWISE, s.normalisation: 6, s.transposition: 2}, _PRODUCTS]),
-    (2, _rows, [{**_POINTWISE, **_MOVING, s.normalisation: 6}, _PRODUCTS, _ANY]),
-    (1.5, _rows, [_PRODUCTS, _POINTWISE, {**_POINTWISE, **_REDUCING, **_MOVING}]),
+    (1.5, _rows, [{**_POINTWISE, **_MOVING, s.normalisation: 6}, _PRODUCTS, _ANY]),
+    (1, _rows, [_PRODUCTS, _POINTWISE, {**_POINTWISE, **_REDUCING, **_MOVING}]),
     (2, _image, [_WINDOWS, {**_BETWEEN_WINDOWS, **_WINDOWS}, _WINDOWS]),
-    (1.5, _image, [_BETWEEN_WINDOWS, _WINDOWS, _BETWEEN_WINDOWS]),
+    (1.2, _image, [_BETWEEN_WINDOWS, _WINDOWS, _BETWEEN_WINDOWS]),
     (1, _image, [_WINDOWS, _BETWEEN_WINDOWS, {**_BETWEEN_WINDOWS, s.reduction: 3}]),
+    # Fusions that often lose: values used many times, seams inside a vector, and loops that disagree.
+    (1.5, _array, [{s.costly: 3, s.normalisation: 2}, _SPREADING, _ANY]),
+    (2, _array, [{**_SEAMED, s.costly: 6}, _SEAMED, {**_REDUCING, **_PRODUCTS}]),
+    (2, _array, [{**_ACROSS, s.costly: 3}, _ACROSS]),
+    (1, _few_rows, [{s.dense: 1}, {**_POINTWISE, s.normalisation: 3}, {s.dense: 1}]),
+    (1.5, _rows, [_PRODUCTS, {**_SEAMED, **_ACROSS}, {**_ACROSS, **_PRODUCTS}]),
+    (0.8, _image, [{**_WINDOWS, s.costly: 4}, {s.upsampling: 2, s.joining: 2, **_ACROSS}, _WINDOWS]),
 ]
 """Each with its odds: a first tensor, and a menu for each step after it."""
 
