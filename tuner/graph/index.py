@@ -39,6 +39,8 @@ class Index(Node):
         return low <= self.bounds[0] and self.bounds[1] <= high
 
     def __add__(self, other: Index | int) -> Index:
+        if isinstance(other, int):
+            return combine([(self, 1)], other) if other else self
         return combine([(self, 1), (as_index(other), 1)])
 
     def __sub__(self, other: Index | int) -> Index:

@@ -23,7 +23,7 @@ _interning = Lock()
 
 class Interned(type):
     def __call__(cls, *fields: object) -> Any:
-        key = (cls, *(field.hex() if isinstance(field, float) else field for field in fields))  # NaN, -0.0
+        key = (cls, *[field.hex() if isinstance(field, float) else field for field in fields])  # NaN, -0.0
         if (found := _interned.get(key)) is None:
             made = super().__call__(*fields)
             with _interning:
@@ -143,10 +143,12 @@ def _over(current: Node, done: Mapping[Node, Node]) -> Node:
 
 def fingerprint(root: Node) -> str:
     """A digest of the structure, the same in every process."""
+    if known := vars(root).get("digest"):
+        return cast(str, known)
 
     def spell(field: object) -> str:
         if isinstance(field, Node):
-            return cast(str, vars(field).get("digest") or fingerprint(field))  # a reducer is no child
+            return fingerprint(field)  # a reducer is no child
         return f"({','.join(map(spell, field))})" if isinstance(field, tuple) else repr(field)
 
     for current in postorder([root], lambda part: "digest" not in vars(part)):
