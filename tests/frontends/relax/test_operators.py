@@ -121,6 +121,12 @@ MEANINGS = {
         np.pad(v, (2, 1), "edge"),
         np.pad(v, (2, 1), "wrap"),
     ),
+    'R.image.resize2d(image, 30, method="nearest_neighbor")': image.repeat(6, 2).repeat(5, 3),
+    "R.index_tensor(y, (ids,)), R.floor_divide(7, j)": (y[ids], 7 // j),
+    "R.layout_transform(x, index_map=lambda a, b, k: (k, a, b), pad_value=None)": x.transpose(2, 0, 1),
+    "R.layout_transform(y, T.index_map(lambda a, b: (a // 2, b, a % T.int64(2))))": y.reshape(2, 2, 6).mT,
+    "R.layout_transform(x, lambda a, b, k: (a * 6 + k, b))": x.mT.reshape(12, 4),
+    'R.nn.max_pool1d(R.reshape(x, (1, 2, 4, 6)), 2, 2, layout="NCW6c")': x.reshape(1, 2, 2, 2, 6).max(3),
     "R.nn.pixel_shuffle(image, 2)": image.reshape(2, 2, 5, 6).transpose(2, 0, 3, 1).reshape(1, 1, 10, 12),
     "R.nn.batch_norm(image, c, c, c, c * c, 1, center=False)": (
         (image - C) / np.sqrt(C * C + 1e-5) * C,
@@ -177,6 +183,14 @@ def test_attention_is_one_operation_that_compiles():
     assert len(graph.operations) == 1
     (got,) = run(program_of(planner_of(graph).cheapest()), feeds)
     assert_allclose(got, attention(diagonal=0), 1e-4, 1e-5)
+
+
+@pytest.mark.parametrize(
+    "indices", ["a + 1, b", "a // 2, b", "a // 2, b, a % 4", "a // 3, b, a % 3", "a, a", "a * n + b,"]
+)
+def test_other_index_maps_are_foreign(indices):
+    line = f'z: R.Tensor((24,), "float32") = R.layout_transform(y, lambda a, b: ({indices}))'
+    assert "layout_transform" in read(function(f"{line}\nreturn R.exp(z)", y=y)).operations[0].lack
 
 
 def test_every_operator_is_tested_and_documented():

@@ -160,6 +160,11 @@ CASES = {
     * 2,
     f'nn.pad(%y, 0f, {PAD}, pad_mode="edge")': np.pad(y, [(1, 0), (0, 2)], "edge"),
     f'nn.mirror_pad(%y, mode="REFLECT", {PAD})': np.pad(y, [(1, 0), (0, 2)], "reflect"),
+    "dyn.reshape(%y, shape_of(transpose(%y)), newshape=[])": y.reshape(y.shape[::-1]),
+    "dyn.full(2f, shape_of(%y), shape=None)": np.full(y.shape, 2.0),
+    "dyn.strided_slice(%y, arange(0, 2, 1, dtype=int32), shape_of(%y), arange(1, 3, 1, dtype=int32), begin=None)": (
+        y[:, 1::2]
+    ),
     "nn.upsampling(%image, scale_h=2f, scale_w=3f)": image.repeat(2, 2).repeat(3, 3),
     'image.resize2d(%image, size=[12, 6], roi=[0f, 0f, 0f, 0f], method="nearest_neighbor", '
     'coordinate_transformation_mode="asymmetric", rounding_method="")': image.repeat(2, 2),

@@ -1,6 +1,5 @@
 """What each ONNX operator becomes. Most are one row; the rest adapt the forms of several opsets."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 
@@ -10,6 +9,7 @@ from tuner.errors import InputError, UnsupportedError
 from tuner.frontends.onnx import indexing, layers, resizing
 from tuner.frontends.onnx.node import Node
 from tuner.frontends.onnx.protos import DTYPES, array_of
+from tuner.frontends.recipes.movement import depth_to_space, space_to_depth
 from tuner.graph.operators.rules import (
     ANY,
     FLOATS,
@@ -310,12 +310,8 @@ def _range(node: Node) -> None:
     if any(tensor.elements != 1 for tensor in node.operands):
         raise InputError("start, limit and delta must be single numbers")
     start, limit, delta = (node.value(tensor).item() for tensor in node.operands)
-    if delta == 0 or not all(map(math.isfinite, (start, limit, delta))):
-        raise InputError(f"there is no range from {start} to {limit} in steps of {delta}")
-    dtype = node.operands[0].dtype
-    count = max(math.ceil((limit - start) / delta) if dtype.is_float else -((start - limit) // delta), 0)
-    node.scope.reserve(count * dtype.size)
-    node.scope.constant(node.outputs[0], (start + np.arange(count) * delta).astype(dtype.numpy), folded=True)
+    values = node.folding.arange(start, limit, delta, node.operands[0].dtype)
+    node.scope.constant(node.outputs[0], values, folded=True)
 
 
 CONVERTERS: dict[str, Converter] = {
@@ -331,7 +327,7 @@ CONVERTERS: dict[str, Converter] = {
     "ConstantOfShape": _constant_of_shape,
     "Conv": layers.conv,
     "CumSum": indexing.cumsum,
-    "DepthToSpace": indexing.depth_to_space,
+    "DepthToSpace": partial(indexing.blocks, depth_to_space),
     "Dropout": _dropout,
     "Expand": _expand,
     "GatherND": indexing.gather_nd,
@@ -368,7 +364,7 @@ CONVERTERS: dict[str, Converter] = {
     "Size": _size,
     "Slice": _slice,
     "Softmax": partial(_softmax, "softmax"),
-    "SpaceToDepth": indexing.space_to_depth,
+    "SpaceToDepth": partial(indexing.blocks, space_to_depth),
     "Split": _split,
     "Squeeze": _squeeze,
     "SwiGLU": partial(_gated, "silu"),

@@ -1,5 +1,6 @@
 """What ONNX's operators on positions and blocks become."""
 
+from collections.abc import Callable
 from math import prod
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from tuner.errors import InputError, UnsupportedError
 from tuner.frontends.onnx.node import Node
 from tuner.graph.operators.rules import INTEGERS, check_types, describe
+from tuner.graph.tensor import Tensor
 
 
 def search(operator: str, node: Node) -> None:
@@ -46,29 +48,11 @@ def gather_nd(node: Node) -> None:
     node.emit("gather", node.step("reshape", x, shape=[prod(x.shape[:depth]), *x.shape[depth:]]), places)
 
 
-def depth_to_space(node: Node) -> None:
-    (n, c, h, w), b, channels_first = _blocks(node)
-    c //= b * b
-    cut, perm = ([c, b, b], [0, 1, 4, 2, 5, 3]) if channels_first else ([b, b, c], [0, 3, 4, 1, 5, 2])
-    _rearrange(node, [n, *cut, h, w], perm, [n, c, h * b, w * b])
-
-
-def space_to_depth(node: Node) -> None:
-    (n, c, h, w), b, channels_first = _blocks(node)
-    perm = [0, 1, 3, 5, 2, 4] if channels_first else [0, 3, 5, 1, 2, 4]
-    _rearrange(node, [n, c, h // b, b, w // b, b], perm, [n, c * b * b, h // b, w // b])
-
-
-def _blocks(node: Node) -> tuple[tuple[int, ...], int, bool]:
+def blocks(rearrange: Callable[..., Tensor], node: Node) -> None:
     (x,), size, mode = node.operands, node.take("blocksize"), node.take("mode", "DCR")
     if x.rank != 4 or size < 1 or mode not in ("DCR", "CRD"):
         raise InputError(f"{describe(x)} has no blocks of size {size} in mode {mode!r}")
-    return x.shape, size, mode == "CRD"
-
-
-def _rearrange(node: Node, cut: list[int], perm: list[int], joined: list[int]) -> None:
-    blocks = node.step("reshape", node.operands[0], shape=cut)
-    node.emit("reshape", node.step("transpose", blocks, perm=perm), shape=joined)
+    rearrange(node, x, size, channels_first=mode == "CRD")
 
 
 def _integer(node: Node, position: int) -> int:

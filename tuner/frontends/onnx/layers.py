@@ -1,12 +1,12 @@
 """What ONNX's products, convolutions, pools and norms of channels become."""
 
 from collections.abc import Sequence
-from math import prod
 
 from onnx import TensorProto
 
 from tuner.errors import InputError, UnsupportedError
 from tuner.frontends.onnx.node import Node
+from tuner.frontends.recipes import norms
 from tuner.graph.operators.rules import FLOATS, check_types, describe
 from tuner.graph.tensor import Tensor
 
@@ -63,24 +63,22 @@ def batch_norm(node: Node) -> None:
 
 
 def instance_norm(node: Node) -> None:
-    x, *affine = node.operands
-    _check_channels(x, *affine)
-    weights = [node.step("reshape", each, shape=[-1] + [1] * (x.rank - 2)) for each in affine]
-    node.emit("layer_norm", x, *weights, axis=list(range(2, x.rank)), **node.take_all())
+    x, scale, bias = node.operands
+    _check_channels(x, scale, bias)
+    space, epsilon = list(range(2, x.rank)), node.take("epsilon", 1e-5)
+    norms.norm(node, x, (scale, bias), weighted=1, over=space, epsilon=epsilon)
 
 
 def group_norm(node: Node) -> None:
     """Before opset 21, the weights have one value for each group."""
     if node.take("stash_type", TensorProto.FLOAT) != TensorProto.FLOAT:
         raise UnsupportedError("stash_type must be float32")
-    (x, *affine), groups = node.operands, node.take("num_groups")
-    _check_channels(x, *affine)
-    if groups < 1 or x.shape[1] % groups:
-        raise InputError(f"the channels of {describe(x)} do not make {groups} groups")
-    grouped = node.step("reshape", x, shape=[x.shape[0], groups, x.shape[1] // groups, prod(x.shape[2:])])
-    weights = [node.step("reshape", each, shape=[groups, -1, 1]) for each in affine]
-    result = node.step("layer_norm", grouped, *weights, axis=[2, 3], **node.take_all())
-    node.emit("reshape", result, shape=list(x.shape))
+    x, scale, bias = node.operands
+    _check_channels(x, scale, bias)
+    groups, space, epsilon = node.take("num_groups"), list(range(2, x.rank)), node.take("epsilon", 1e-5)
+    norms.group_norm(
+        node, x, (scale, bias), groups=groups, channels=1, over=space, epsilon=epsilon, may_share=True
+    )
 
 
 def lp_norm(node: Node) -> None:

@@ -10,11 +10,12 @@ from onnx.defs import OpSchema
 
 from tuner.errors import InputError, UnsupportedError
 from tuner.frontends.onnx.scope import Scope
+from tuner.frontends.recipes.steps import Steps
 from tuner.graph.operators.rules import INTEGERS, check_types, describe
 from tuner.graph.tensor import Array, Scalar, Tensor
 
 
-class Node:
+class Node(Steps):
     """Checked against its schema, so a converter may rely on required inputs and on attribute types."""
 
     def __init__(self, proto: onnx.NodeProto, name: str, opset: int, scope: Scope) -> None:
@@ -23,7 +24,7 @@ class Node:
         _check_arity("output", list(proto.output), schema.outputs, schema.min_output, schema.max_output)
         self.name = name
         self.opset = opset
-        self.scope = scope
+        self.scope, self.folding = scope, scope.folding
         self.outputs = [output or scope.fresh_name(f"{name}.unused") for output in proto.output]
         self.wanted_outputs = sum(map(bool, proto.output))
         self.unread = _attributes(proto, schema, opset)
@@ -68,12 +69,11 @@ class Node:
         return self.scope.literal(tensor).item() if known else tensor
 
     def table(self, role: str, values: Array) -> Tensor:
-        """A constant that the conversion needs."""
         return self.scope.constant(self.scope.fresh_name(f"{self.name}.{role}"), values, folded=True)
 
-    def emit(self, operator: str, /, *operands: Tensor | Scalar, **attributes: object) -> None:
+    def emit(self, operator: str, /, *operands: Tensor | Scalar, **attributes: object) -> Tensor:
         """The operation that gives this node's outputs."""
-        self.scope.apply(operator, operands, attributes, self.name, self.outputs)
+        return self.scope.apply(operator, operands, attributes, self.name, self.outputs)[0]
 
     def step(self, operator: str, /, *operands: Tensor | Scalar, **attributes: object) -> Tensor:
         """An operation on the way to the outputs."""

@@ -9,15 +9,13 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from tuner.errors import InputError
+from tuner.frontends.folding import Folding
 from tuner.frontends.onnx.protos import CODES
 from tuner.graph.builder import GraphBuilder
-from tuner.graph.tensor import Array, DType, Scalar, Tensor, computable
+from tuner.graph.tensor import Array, DType, Scalar, Tensor
 
 SMALL = 4096
 """The most elements that an operand or a result of folding may have."""
-
-_FOLDING_BYTES = 128 * 2**20
 
 
 class Opaque(NamedTuple):
@@ -37,6 +35,7 @@ class Scope:
     def __init__(self, builder: GraphBuilder, names: Iterable[str], folder: Path | None) -> None:
         self.builder = builder
         self.folder = folder
+        self.folding = Folding()
         self.tensors: dict[str, Tensor] = {}
         self.opaque: dict[str, Opaque] = {}
         self.weights: set[str] = set()
@@ -48,7 +47,6 @@ class Scope:
         self._private: set[str] = set()
         self._names = set(names)
         self._suffixes: Counter[str] = Counter()
-        self._folded_bytes = 0
 
     def fresh_name(self, stem: str) -> str:
         name = stem
@@ -102,12 +100,6 @@ class Scope:
         assert value is not None
         return value
 
-    def reserve(self, size: int) -> None:
-        """Called before folding allocates, so that a small file cannot take much memory."""
-        self._folded_bytes += size
-        if self._folded_bytes > _FOLDING_BYTES:
-            raise InputError(f"computing it while reading would take more than {_FOLDING_BYTES >> 20} MiB")
-
     def apply(
         self,
         operator: str,
@@ -125,8 +117,5 @@ class Scope:
             t.elements > SMALL for t in operation.outputs
         ):
             return [self.enter(tensor) for tensor in self.builder.include(operation)]
-        self.reserve(sum(tensor.bytes for tensor in operation.outputs))
-        with np.errstate(all="ignore"):
-            values = [computable(self.literal(tensor)) for tensor in operation.inputs]
-            results = zip(operation.outputs, operation.meaning(*values), strict=True)
-            return [self.constant(t.name, value.astype(t.dtype.numpy), folded=True) for t, value in results]
+        results = self.folding.results(operation, map(self.literal, operation.inputs))
+        return [self.constant(output, value, folded=True) for output, value in results.items()]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tuner.errors import InputError, UnsupportedError
+from tuner.frontends.folding import Folding
 from tuner.frontends.relax.assembly import Assembly
 from tuner.frontends.relax.call import Call
 from tuner.frontends.relax.converters import CONVERTERS
@@ -19,6 +20,7 @@ from tuner.graph.tensor import Tensor
 class Applications:
     def __init__(self, assembly: Assembly) -> None:
         self._assembly = assembly
+        self._folding = Folding()
         self._producers: dict[Tensor, str] = {}
 
     def apply(
@@ -45,7 +47,7 @@ class Applications:
                     assembly.require_shapes()
                 return results
 
-        call = Call(name)
+        call = Call(name, self._folding, assembly.table)
         try:
             result = converter(call, operands, attributes)
         except UnsupportedError as lack:

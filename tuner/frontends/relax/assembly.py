@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from tuner.errors import InputError
 from tuner.frontends.bindings import Bindings
 from tuner.frontends.limits import check_nodes
 from tuner.frontends.relax.omitted import Inferred, Omitted
 from tuner.frontends.relax.scalars import element_type
+from tuner.frontends.relax.script import PlacedError
 from tuner.frontends.relax.types import TensorType, Type
 from tuner.graph.builder import GraphBuilder, blaming, some
 from tuner.graph.graph import Graph, Operation
@@ -71,6 +71,9 @@ class Assembly:
             return self.builder.constant(name, value[(0,) * value.ndim], shape=value.shape)
         return self.builder.constant(name, value)
 
+    def table(self, stem: str, values: Array) -> Tensor:
+        return self.builder.constant(self.claim(stem), values)
+
     def foreign(self, name: str, lack: str, operands: Any, declared: Type) -> Any:
         """Its results, or None if `declared` does not give all of their types."""
         types = declared if isinstance(declared, tuple) else (declared,)
@@ -124,7 +127,7 @@ class Assembly:
 
     def require_shapes(self) -> None:
         if names := list(self._shapeless):
-            raise InputError(
+            raise PlacedError(
                 f"{self._shapeless[names[0]]}: the text does not show the shape of {some(names)}; give the "
                 "values with --constants, or bind each to a variable with a type, as in "
                 f'w: R.Tensor((8, 4), "float32") = metadata["relax.expr.Constant"][{names[0][6:]}]'

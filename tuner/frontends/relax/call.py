@@ -10,6 +10,8 @@ import numpy as np
 from pydantic import ConfigDict, Strict, ValidationError, validate_call
 
 from tuner.errors import InputError
+from tuner.frontends.folding import Folding
+from tuner.frontends.recipes.steps import Operand, Steps
 from tuner.frontends.relax.scalars import element_type
 from tuner.graph.builder import typed
 from tuner.graph.composite import Composite
@@ -21,17 +23,17 @@ from tuner.graph.tensor import Array, DType, Scalar, Tensor
 Convert = TypeVar("Convert", bound=Callable[..., Any])
 """Gives the results of its last step, operands, or the values of constants: one, or a tuple."""
 
-Operand = Tensor | Scalar
 Ints = tuple[int, ...]
 Axes = int | Ints
 Flag = Annotated[bool, Strict(False)]
 """Printed as `True` or as `1`."""
 
 
-class Call:
-    def __init__(self, name: str) -> None:
+class Call(Steps):
+    def __init__(self, name: str, folding: Folding, declare: Callable[[str, Array], Tensor]) -> None:
         self.notes: list[str] = []
-        self._composite = Composite(name)
+        self.folding = folding
+        self._composite, self._declare = Composite(name), declare
 
     @property
     def results(self) -> tuple[Tensor, ...]:
@@ -54,11 +56,11 @@ class Call:
         ]
         return self._composite.step_to_many(operator, *tensors, **attributes)
 
-    def cast(self, x: Tensor, dtype: str | None) -> Tensor:
-        return x if dtype in (None, x.dtype) else self.step("cast", x, to=element_type(dtype))
+    def table(self, role: str, values: Array) -> Tensor:
+        return self._declare(f"{self._composite.name}.{role}", values)
 
-    def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
-        return x if x.shape == tuple(shape) else self.step("reshape", x, shape=shape)
+    def cast(self, x: Tensor, dtype: str | None) -> Tensor:
+        return x if dtype is None else self.as_type(x, element_type(dtype))
 
     def operation(self, outputs: Sequence[str]) -> Operation:
         """It has the type and the kind of its weightiest step."""

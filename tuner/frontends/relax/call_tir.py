@@ -6,9 +6,10 @@ from contextlib import suppress
 from typing import Any
 
 from tuner.errors import InputError, UnsupportedError
+from tuner.frontends.recipes.arithmetic import TVM_BINARY
 from tuner.frontends.relax.assembly import Assembly
 from tuner.frontends.relax.omitted import Omitted
-from tuner.frontends.relax.operators import BINARY, UNARY
+from tuner.frontends.relax.operators import UNARY
 from tuner.frontends.relax.scalars import element_type
 from tuner.frontends.relax.script import PlacedError, Script
 from tuner.frontends.relax.tir.prim_func import PrimFunc
@@ -18,7 +19,7 @@ from tuner.graph.operators.rules import checked_shape
 from tuner.graph.staged import STAGED, Staged
 from tuner.graph.tensor import Scalar, Tensor
 
-_OUR_NAMES = UNARY | BINARY | {"take": "gather", "concatenate": "concat", "strided_slice": "slice"}
+_OUR_NAMES = UNARY | TVM_BINARY | {"take": "gather", "concatenate": "concat", "strided_slice": "slice"}
 
 
 class TirCalls:
@@ -88,6 +89,6 @@ def _operator(function: str, staged: Staged) -> str:
     operator = OPERATORS.get(_OUR_NAMES.get(stem, stem))
     if operator and len(staged.outputs) == 1 and staged.inputs:
         with suppress(InputError):  # TVM writes a scalar operand into the function
-            operator.check_operand_count(2 if stem in BINARY else len(staged.inputs))
+            operator.check_operand_count(2 if stem in TVM_BINARY else len(staged.inputs))
             return operator.name
     return STAGED

@@ -14,6 +14,7 @@ from tuner.frontends.relax.assembly import Assembly
 from tuner.frontends.relax.call_tir import TirCalls
 from tuner.frontends.relax.converters import CONVERTERS
 from tuner.frontends.relax.evaluator import WRAPPERS, Evaluator, declares_symbols
+from tuner.frontends.relax.index_maps import layouts_of
 from tuner.frontends.relax.literals import constant_array
 from tuner.frontends.relax.omitted import Omitted
 from tuner.frontends.relax.script import Script, called, dotted, function_attributes, is_prim_func
@@ -265,6 +266,9 @@ class Frame(Evaluator):
                 return self.value(items)
             case "TupleGetItem", [whole, number]:
                 return self.item(self.value(whole), self.value(number))
+            case "layout_transform", [x, *others]:
+                maps = [*others[:1], *[each.value for each in node.keywords if each.arg == "index_map"]]
+                return self._apply(operator, [self.value(x), *map(layouts_of, maps)], {})
             case "null_value" | "device", _:
                 return None
         if called(node) in WRAPPERS or not _OF_SCALARS.isdisjoint([root, *path[:-1]]):

@@ -3,13 +3,22 @@
 import math
 from typing import Literal
 
+import numpy as np
 from pydantic import PositiveInt
 
 from tuner.errors import InputError, UnsupportedError
-from tuner.frontends.relax.call import Axes, Call, Flag, Ints, Operand, converter, filled
+from tuner.frontends.recipes import norms
+from tuner.frontends.recipes.layouts import relaid
+from tuner.frontends.recipes.movement import depth_to_space
+from tuner.frontends.recipes.resizing import resize2d
+from tuner.frontends.recipes.steps import Operand
+from tuner.frontends.recipes.windows import convolved, pooled
+from tuner.frontends.relax.call import Axes, Call, Flag, Ints, converter, filled
 from tuner.frontends.relax.scalars import element_type
-from tuner.graph.operators.rules import describe, dimension, dimensions
-from tuner.graph.tensor import Tensor
+from tuner.graph.operators.rules import describe
+from tuner.graph.tensor import Array, Tensor
+
+TIES = "round sends ties to the even number, as TVM does since April 2026; before, they went away from zero"
 
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
@@ -38,7 +47,7 @@ def softplus(call: Call, data: Tensor, beta: float = 1.0, threshold: float = 20.
 
 @converter("nn.prelu")
 def prelu(call: Call, data: Tensor, alpha: Tensor, axis: int = 1) -> Tensor:
-    return call.step("prelu", data, alpha if alpha.elements == 1 else _along(call, alpha, data, axis))
+    return call.step("prelu", data, alpha if alpha.elements == 1 else norms.along(call, alpha, data, axis))
 
 
 @converter("nn.softmax")
@@ -95,12 +104,7 @@ def batch_flatten(call: Call, data: Tensor) -> Tensor:
 def pixel_shuffle(call: Call, data: Tensor, upscale_factor: PositiveInt) -> Tensor:
     if data.rank < 3:
         raise InputError(f"{describe(data)} must have three or more dimensions")
-    *batch, channels, height, width = data.shape
-    r, depth = upscale_factor, channels // upscale_factor**2
-    blocks = call.reshape(data, [math.prod(batch), depth, r, r, height, width])
-    return call.reshape(
-        call.step("transpose", blocks, perm=[0, 1, 4, 2, 5, 3]), [*batch, depth, height * r, width * r]
-    )
+    return depth_to_space(call, data, upscale_factor, channels_first=True)
 
 
 @converter("nn.batch_norm")
@@ -146,13 +150,13 @@ def layer_norm(
     center: Flag = True,
     scale: Flag = True,
 ) -> Tensor:
-    affine = _affine(call, data, axes, gamma if scale else None, beta if center else None)
-    return call.step("layer_norm", data, *affine, axis=axes, epsilon=epsilon)
+    affine = norms.applied(gamma, beta, scale, center)
+    return norms.norm(call, data, affine, weighted=axes, over=axes, epsilon=epsilon)
 
 
 @converter("nn.rms_norm")
 def rms_norm(call: Call, data: Tensor, weight: Tensor, axes: Axes = -1, epsilon: float = 1e-5) -> Tensor:
-    return call.step("rms_norm", data, _along(call, weight, data, axes), axis=axes, epsilon=epsilon)
+    return call.step("rms_norm", data, norms.along(call, weight, data, axes), axis=axes, epsilon=epsilon)
 
 
 @converter("nn.instance_norm")
@@ -167,8 +171,8 @@ def instance_norm(
     center: Flag = True,
     scale: Flag = True,
 ) -> Tensor:
-    affine = _affine(call, data, channel_axis, gamma if scale else None, beta if center else None)
-    return call.step("layer_norm", data, *affine, axis=axes, epsilon=epsilon)
+    affine = norms.applied(gamma, beta, scale, center)
+    return norms.norm(call, data, affine, weighted=channel_axis, over=axes, epsilon=epsilon)
 
 
 @converter("nn.group_norm")
@@ -184,33 +188,43 @@ def group_norm(
     center: Flag = True,
     scale: Flag = True,
 ) -> Tensor:
-    c = dimension(channel_axis, data.rank)
-    if data.shape[c] % num_groups:
-        raise InputError(f"the channels of {describe(data)} do not divide into {num_groups} groups")
-    channels = [num_groups, data.shape[c] // num_groups]
-    grouped = call.reshape(data, [*data.shape[:c], *channels, *data.shape[c + 1 :]])
-    weights = [
-        call.reshape(each, channels) if used else None for each, used in ((gamma, scale), (beta, center))
-    ]
-    reduced = [c + 1, *[d + (d > c) for d in dimensions(axes, data.rank) if d != c]]
-    affine = _affine(call, grouped, (c, c + 1), *weights)
-    return call.reshape(call.step("layer_norm", grouped, *affine, axis=reduced, epsilon=epsilon), data.shape)
+    affine = norms.applied(gamma, beta, scale, center)
+    return norms.group_norm(
+        call, data, affine, groups=num_groups, channels=channel_axis, over=axes, epsilon=epsilon
+    )
 
 
-def _affine(call: Call, data: Tensor, axes: Axes, gamma: Tensor | None, beta: Tensor | None) -> list[Operand]:
-    factor = 1.0 if gamma is None else _along(call, gamma, data, axes)
-    return [factor] if beta is None else [factor, _along(call, beta, data, axes)]
+@converter("image.resize2d")
+def resize(
+    call: Call,
+    data: Tensor,
+    size: Axes,
+    roi: object = None,
+    layout: str = "NCHW",
+    method: str = "linear",
+    coordinate_transformation_mode: str = "half_pixel",
+    rounding_method: str | None = "round",
+    cubic_alpha: float = -0.5,
+    cubic_exclude: int = 0,
+    extrapolation_value: float = 0.0,
+    out_dtype: str | None = None,
+) -> Tensor:
+    def to_even(places: Array) -> Array:
+        if np.any(places % 1 == 0.5):
+            call.notes.append(TIES)
+        return np.round(places)
 
-
-def _along(call: Call, weight: Tensor, data: Tensor, axes: Axes) -> Tensor:
-    """A weight whose dimensions are `axes` of the data, in that order, shaped to broadcast onto the data."""
-    along = dimensions(axes, data.rank)
-    if weight.shape != (wanted := tuple(data.shape[d] for d in along)):
-        raise InputError(f"{describe(weight)} must have shape {list(wanted)}")
-    if list(along) != sorted(along):
-        weight = call.step("transpose", weight, perm=[along.index(d) for d in sorted(along)])
-    spanned = range(min(along, default=data.rank), data.rank)
-    return call.reshape(weight, [data.shape[d] if d in along else 1 for d in spanned])
+    return resize2d(
+        call,
+        data,
+        (size, size) if isinstance(size, int) else size,
+        layout=layout,
+        method=method,
+        transform=coordinate_transformation_mode,
+        rounding=rounding_method,
+        nearest=to_even,
+        dtype=element_type(out_dtype or data.dtype),
+    )
 
 
 @converter("nn.attention", "nn.attention_bias")
@@ -266,18 +280,6 @@ def attention(
 def _register_sliding(space: str) -> None:
     rank, standard = len(space), f"NC{space}"
 
-    def each(counts: Axes) -> Axes:
-        return counts[0] if isinstance(counts, tuple) and len(counts) == 1 else counts
-
-    def checked(layout: str, letters: str = standard) -> str:
-        if sorted(layout) != sorted(letters):
-            raise UnsupportedError(f"layout {layout!r}")
-        return layout
-
-    def laid_out(call: Call, x: Tensor, layout: str, out_layout: str | None) -> Tensor:
-        order = [layout.index(letter) for letter in checked(out_layout or layout)]
-        return x if order == sorted(order) else call.step("transpose", x, perm=order)
-
     @converter(f"nn.conv{rank}d")
     def convolution(
         call: Call,
@@ -292,18 +294,11 @@ def _register_sliding(space: str) -> None:
         out_layout: str | None = None,
         out_dtype: str | None = None,
     ) -> Tensor:
-        return call.step(
-            f"conv{rank}d",
-            data,
-            weight,
-            strides=each(strides),
-            padding=each(padding),
-            dilation=each(dilation),
-            groups=groups,
-            data_layout=checked(data_layout),
-            kernel_layout=checked(kernel_layout, f"OI{space}"),
-            out_layout=checked(out_layout or data_layout),
-            out_dtype=out_dtype and element_type(out_dtype),
+        layouts = data_layout, kernel_layout, out_layout or data_layout
+        sliding = {"strides": strides, "padding": padding, "dilation": dilation}
+        result_type = out_dtype and element_type(out_dtype)
+        return convolved(
+            call, f"conv{rank}d", data, weight, layouts, groups=groups, out_dtype=result_type, **sliding
         )
 
     def register_pool(name: str, counts_padding: bool) -> None:
@@ -320,18 +315,9 @@ def _register_sliding(space: str) -> None:
             layout: str = standard,
             out_layout: str | None = None,
         ) -> Tensor:
-            pooled = call.step(
-                name,
-                data,
-                pool_size=each(pool_size),
-                strides=each(strides),
-                padding=each(padding),
-                dilation=each(dilation),
-                ceil_mode=ceil_mode,
-                layout=checked(layout),
-                **{"count_include_pad": count_include_pad} if name.startswith("avg") else {},
-            )
-            return laid_out(call, pooled, layout, out_layout)
+            sliding = {"pool_size": pool_size, "strides": strides, "padding": padding, "dilation": dilation}
+            counting = {"count_include_pad": count_include_pad} if name.startswith("avg") else {}
+            return pooled(call, name, data, layout, out_layout, ceil_mode=ceil_mode, **sliding, **counting)
 
     register_pool(f"max_pool{rank}d", False)
     register_pool(f"avg_pool{rank}d", rank == 1)  # TVM's defaults do differ
@@ -344,11 +330,9 @@ def _register_sliding(space: str) -> None:
         layout: str = standard,
         out_layout: str | None = None,
     ) -> Tensor:
-        if output_size is not None:
-            data = call.step(
-                f"adaptive_avg_pool{rank}d", data, output_size=each(output_size), layout=checked(layout)
-            )
-        return laid_out(call, data, checked(layout), out_layout)
+        if output_size is None:
+            return relaid(call, data, layout, out_layout or layout)
+        return pooled(call, f"adaptive_avg_pool{rank}d", data, layout, out_layout, output_size=output_size)
 
 
 _register_sliding("W")

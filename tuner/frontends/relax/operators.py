@@ -1,45 +1,24 @@
 """Relax's operators outside `nn`, each with the parameters and defaults of its Python function."""
 
-import math
 from itertools import pairwise
 from typing import Annotated, Literal
 
-import numpy as np
 from pydantic import Field, PositiveInt
 
 from tuner.errors import InputError, UnsupportedError
-from tuner.frontends.relax.call import Axes, Call, Flag, Ints, Operand, converter, filled
+from tuner.frontends.recipes import arithmetic, movement
+from tuner.frontends.recipes.layouts import relaid
+from tuner.frontends.recipes.steps import Operand
+from tuner.frontends.relax.call import Axes, Call, Flag, Ints, converter, filled
 from tuner.frontends.relax.scalars import element_type
 from tuner.graph.operators.movement import MAX_PARTS
-from tuner.graph.operators.rules import describe, dimension, dimensions
+from tuner.graph.operators.rules import describe, dimension, dimensions, listed
 from tuner.graph.tensor import Array, Scalar, Tensor
-
-_LONGEST_RANGE = 1 << 24
 
 Tensors = Annotated[tuple[Tensor, ...], Field(min_length=1)]
 
-
-def _same(names: str) -> dict[str, str]:
-    return {name: name for name in names.split()}
-
-
-UNARY = _same(
-    "abs acos acosh asin asinh atan atanh ceil cos cosh erf exp floor isinf isnan log round rsqrt sigmoid sign "
-    "sin sinh sqrt square tan tanh"
-) | {"negative": "neg", "bitwise_not": "not"}
-UNARY |= {f"nn.{name}": name for name in ("gelu", "relu", "selu", "silu")}
-
-BINARY = _same("add equal greater greater_equal less less_equal maximum minimum not_equal") | {
-    "subtract": "sub",
-    "multiply": "mul",
-    "divide": "div",
-    "power": "pow",
-    "mod": "fmod",
-    "floor_mod": "mod",
-    "bitwise_and": "and",
-    "bitwise_or": "or",
-    "bitwise_xor": "xor",
-}
+UNARY = arithmetic.TVM_UNARY | arithmetic.namesakes("round square")
+UNARY |= {f"nn.{name}": name for name in ("gelu", "selu", "silu")}
 
 
 def _register_unary(name: str, operator: str) -> None:
@@ -87,7 +66,7 @@ def _register_filled(name: str, fill: int) -> None:
 
 for _name, _operator in UNARY.items():
     _register_unary(_name, _operator)
-for _name, _operator in BINARY.items():
+for _name, _operator in arithmetic.TVM_BINARY.items():
     _register_binary(_name, _operator)
 for _name in ("and", "or", "xor", "not"):
     _register_logical(_name)
@@ -101,19 +80,19 @@ _register_filled("ones", 1)
 
 @converter()
 def floor_divide(call: Call, x1: Operand, x2: Operand) -> Tensor:
-    if any(isinstance(x, Tensor) and x.dtype.is_float for x in (x1, x2)):
-        return call.step("floor", call.step("div", x1, x2))
-    return call.step("div", call.step("sub", x1, call.step("mod", x1, x2)), x2)
+    if not isinstance(x1, Tensor):
+        x1 = call.step("cast", x1, to=x2.dtype if isinstance(x2, Tensor) else "int64")
+    return arithmetic.floor_divide(call, x1, x2)
 
 
 @converter()
 def trunc(call: Call, x: Tensor) -> Tensor:
-    return call.step("where", call.step("less", x, 0), call.step("ceil", x), call.step("floor", x))
+    return arithmetic.trunc(call, x)
 
 
 @converter()
 def isfinite(call: Call, x: Tensor) -> Tensor:
-    return call.step("less", call.step("abs", x), math.inf)
+    return arithmetic.isfinite(call, x)
 
 
 @converter()
@@ -148,8 +127,8 @@ def unchanged(call: Call, data: Tensor, *_: object, **__: object) -> Tensor:
 
 @converter()
 def variance(call: Call, x: Tensor, axis: Axes | None = None, keepdims: Flag = False) -> Tensor:
-    deviations = call.step("sub", x, call.step("mean", x, axis=axis, keepdims=True))
-    return call.step("mean", call.step("square", deviations), axis=axis, keepdims=keepdims)
+    mean = call.step("mean", x, axis=axis, keepdims=True)
+    return arithmetic.variance(call, x, mean, dimensions(axis, x.rank), keepdims)
 
 
 @converter()
@@ -224,6 +203,14 @@ def permute_dims(call: Call, x: Tensor, axes: Ints | None = None) -> Tensor:
 
 
 @converter()
+def layout_transform(call: Call, x: Tensor, index_map: tuple[str, str] | None) -> Tensor:
+    """Its other arguments concern padding, which `relaid` refuses, and physical memory: they are not read."""
+    if index_map is None:
+        raise UnsupportedError("an index_map that does more than reorder, split and join axes")
+    return relaid(call, x, *index_map)
+
+
+@converter()
 def broadcast_to(call: Call, x: Tensor, shape: Ints) -> Tensor:
     return call.step("broadcast_to", x, shape=shape)
 
@@ -236,7 +223,7 @@ def concat(call: Call, tensors: Tensors, axis: int | None = 0) -> Tensor:
 
 @converter()
 def stack(call: Call, tensors: Tensors, axis: int | None = 0) -> Tensor:
-    return call.step("concat", *[expand_dims(call, each, axis or 0) for each in tensors], axis=axis or 0)
+    return movement.stack(call, tensors, axis or 0)
 
 
 @converter()
@@ -274,20 +261,12 @@ def flip(call: Call, data: Tensor, axis: int) -> Tensor:
 
 @converter()
 def tile(call: Call, data: Tensor, repeats: Axes) -> Tensor:
-    counts = [repeats] if isinstance(repeats, int) else list(repeats)
-    padded = call.reshape(data, [1] * (len(counts) - data.rank) + list(data.shape))
-    return call.step("tile", padded, repeats=[1] * (data.rank - len(counts)) + counts)
+    return movement.tile(call, data, listed(repeats))
 
 
 @converter()
 def repeat(call: Call, data: Tensor, repeats: PositiveInt, axis: int | None = None) -> Tensor:
-    shape = (data.elements,) if axis is None else data.shape
-    d = dimension(axis or 0, len(shape))
-    before, size, after = shape[:d], shape[d], shape[d + 1 :]
-    copies = broadcast_to(
-        call, call.reshape(data, [*before, size, 1, *after]), (*before, size, repeats, *after)
-    )
-    return call.reshape(copies, [*before, size * repeats, *after])
+    return movement.repeated(call, flatten(call, data) if axis is None else data, repeats, axis or 0)
 
 
 @converter()
@@ -305,6 +284,13 @@ def take(
         size = table.shape[dimension(axis or 0, table.rank)]
         indices = call.step("mod", indices, size)
     return call.step("gather", table, indices, axis=axis or 0, mode="from_end" if mode == "fast" else "clip")
+
+
+@converter()
+def index_tensor(call: Call, data: Tensor, indices: Tensors) -> Tensor:
+    if len(indices) != 1:
+        raise UnsupportedError("other than one tensor of indices")
+    return call.step("gather", data, *indices)
 
 
 @converter()
@@ -361,7 +347,5 @@ def arange(
     call: Call, start: Scalar, end: Scalar | None = None, step: Scalar = 1, dtype: str | None = None
 ) -> Array:
     start, end = (0, start) if end is None else (start, end)
-    if not step or not (end - start) / step <= _LONGEST_RANGE:
-        raise InputError(f"the range must have at most {_LONGEST_RANGE:,} elements")
     natural = "int64" if isinstance(start + end + step, int) else "float32"
-    return np.arange(start, end, step).astype(element_type(dtype or natural).numpy)
+    return call.folding.arange(start, end, step, element_type(dtype or natural))

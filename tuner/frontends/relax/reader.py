@@ -14,6 +14,7 @@ from tuner.frontends.relax.assembly import Assembly
 from tuner.frontends.relax.call_tir import TirCalls
 from tuner.frontends.relax.evaluator import Evaluator
 from tuner.frontends.relax.functions import KERNEL_MARKS, Frame, Module
+from tuner.frontends.relax.layers import TIES
 from tuner.frontends.relax.lines import unfolded
 from tuner.frontends.relax.omitted import Omitted
 from tuner.frontends.relax.scalars import element_type
@@ -25,8 +26,6 @@ from tuner.graph.builder import some
 from tuner.graph.graph import Graph
 from tuner.graph.operators.rules import checked_shape
 from tuner.graph.tensor import Tensor
-
-_TIES = "round sends ties to the even number, as TVM does since April 2026; before, they went away from zero"
 
 
 def read_relax(paste: Paste, name: str, bindings: Bindings) -> Graph:
@@ -46,7 +45,7 @@ def _read(paste: Paste, name: str, bindings: Bindings) -> Graph:
     assembly, settings = Assembly(name, bindings, set(_variables(entry))), settings_of(script)
     assembly.notes.update(dict.fromkeys([*paste.notes, *script.notes]))
     if ".round(" in paste.text:
-        assembly.notes[_TIES] = None
+        assembly.notes[TIES] = None
     if others:
         assembly.notes[
             f"read the function {entry.name!r}, and not {some([each.name for each in others])}"

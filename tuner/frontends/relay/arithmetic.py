@@ -4,42 +4,22 @@ import math
 
 import numpy as np
 
-from tuner.errors import InputError, UnsupportedError
+from tuner.errors import InputError
+from tuner.frontends.recipes import arithmetic as recipes
 from tuner.frontends.relay.call import Call, Flag, Integers, Real, converter, element_type
 from tuner.graph.operators.rules import dimensions
 from tuner.graph.stage import Kind
 from tuner.graph.tensor import Array, DType, Tensor
 
-_LONGEST_RANGE = 2**20
-
-_NAMESAKES = (
-    "abs acos acosh asin asinh atan atanh ceil cos cosh erf exp floor isinf isnan log rsqrt sigmoid sign sin sinh "
-    "sqrt tan tanh"
-)
-_UNARY = {name: name for name in _NAMESAKES.split()} | {
-    "bitwise_not": "not",
+_UNARY = recipes.TVM_UNARY | {
     "copy": "identity",
     "fast_erf": "erf",
     "fast_exp": "exp",
     "fast_tanh": "tanh",
     "logical_not": "not",
-    "negative": "neg",
-    "nn.relu": "relu",
 }
-_BINARY = {
-    "add": "add",
-    "subtract": "sub",
-    "multiply": "mul",
-    "divide": "div",
-    "power": "pow",
-    "mod": "fmod",
-    "trunc_mod": "fmod",
-    "floor_mod": "mod",
-    **{name: name for name in ("maximum", "minimum", "equal", "not_equal")},
-    **{name: name for name in ("less", "less_equal", "greater", "greater_equal")},
-    **{f"{family}_{name}": name for family in ("logical", "bitwise") for name in ("and", "or", "xor")},
-}
-_REDUCTIONS = {name: name for name in ("sum", "mean", "prod", "max", "min")} | {"any": "max", "all": "min"}
+_BINARY = recipes.TVM_BINARY | {"trunc_mod": "fmod"} | {f"logical_{op}": op for op in ("and", "or", "xor")}
+_REDUCTIONS = recipes.namesakes("sum mean prod max min") | {"any": "max", "all": "min"}
 
 
 def _register_unary(name: str, ours: str) -> None:
@@ -125,12 +105,7 @@ def variance(
     exclude: Flag = False,
     unbiased: Flag = False,
 ) -> Tensor:
-    along, deviations = _reduced(x, axis, exclude), call.step("sub", x, mean)
-    if x.dtype.is_half:  # the sum may pass the type's range where the mean does not
-        deviations = call.step("cast", deviations, to=DType.FLOAT32)
-    total = call.step("sum_square", deviations, axis=along, keepdims=keepdims)
-    result = call.step("div", total, math.prod(x.shape[d] for d in along) - unbiased)
-    return call.step("cast", result, to=x.dtype) if x.dtype.is_half else result
+    return recipes.variance(call, x, mean, _reduced(x, axis, exclude), keepdims, unbiased)
 
 
 @converter(Kind.opaque)
@@ -154,14 +129,8 @@ def log10(call: Call, x: Tensor) -> Tensor:
     return call.step("div", call.step("log", x), math.log(10))
 
 
-@converter(Kind.elemwise)
-def isfinite(call: Call, x: Tensor) -> Tensor:
-    return call.step("less", call.step("abs", x), math.inf)
-
-
-@converter(Kind.elemwise)
-def trunc(call: Call, x: Tensor) -> Tensor:
-    return call.step("where", call.step("less", x, 0), call.step("ceil", x), call.step("floor", x))
+converter(Kind.elemwise)(recipes.isfinite)
+converter(Kind.elemwise)(recipes.trunc)
 
 
 @converter(Kind.elemwise)
@@ -176,16 +145,13 @@ def round_(call: Call, x: Tensor) -> Tensor:
 
 @converter(Kind.broadcast)
 def floor_divide(call: Call, a: Tensor, b: Tensor) -> Tensor:
-    a, b = _alike(call, a, b)
-    if a.dtype.is_float:
-        return call.step("floor", call.step("div", a, b))
-    return call.step("div", call.step("sub", a, call.step("mod", a, b)), b)
+    return recipes.floor_divide(call, *_alike(call, a, b))
 
 
 @converter(Kind.broadcast)
 def trunc_divide(call: Call, a: Tensor, b: Tensor) -> Tensor:
     quotient = call.step("div", *_alike(call, a, b))
-    return trunc(call, quotient) if quotient.dtype.is_float else quotient
+    return recipes.trunc(call, quotient) if quotient.dtype.is_float else quotient
 
 
 @converter(Kind.elemwise)
@@ -215,9 +181,12 @@ def full(call: Call, value: Tensor, *, shape: list[int], dtype: str | None = Non
     to = element_type(dtype) if dtype else value.dtype
     if value.fill is not None:
         return call.cast_number(value.fill, to, shape)
-    return call.step(
-        "broadcast_to", value if to is value.dtype else call.step("cast", value, to=to), shape=shape
-    )
+    return call.step("broadcast_to", call.as_type(value, to), shape=shape)
+
+
+@converter(Kind.elemwise, "dyn.full")
+def dynamic_full(call: Call, value: Tensor, shape: Tensor, *, dtype: str | None = None) -> Tensor:
+    return full(call, value, shape=call.integers(shape), dtype=dtype)
 
 
 @converter(Kind.elemwise)
@@ -242,12 +211,10 @@ _register_filled("ones", 1)
 @converter(Kind.opaque)
 def arange(call: Call, start: Tensor, stop: Tensor, step: Tensor, *, dtype: str = "float32") -> Array:
     bounds = [call.value(each) for each in (start, stop, step)]
-    if any(each.size != 1 or not np.isfinite(each) for each in bounds) or not bounds[2]:
-        raise InputError("start, stop and step must be finite numbers, and step must not be 0")
+    if any(each.size != 1 for each in bounds):
+        raise InputError("start, stop and step must be single numbers")
     first, last, stride = (each.item() for each in bounds)
-    if (last - first) / stride > _LONGEST_RANGE:
-        raise UnsupportedError(f"more than {_LONGEST_RANGE:,} elements")
-    return np.arange(first, last, stride).astype(element_type(dtype).numpy)
+    return call.folding.arange(first, last, stride, element_type(dtype))
 
 
 @converter(Kind.opaque)

@@ -1,6 +1,6 @@
 """One use of a Relay operator, as its converter sees it. However many steps it takes, it is one operation."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from inspect import signature
 from typing import Annotated, TypeVar
 
@@ -8,6 +8,8 @@ import numpy as np
 from pydantic import AllowInfNan, Strict
 
 from tuner.errors import UnsupportedError
+from tuner.frontends.recipes.steps import Steps
+from tuner.frontends.relay.sources import Sources
 from tuner.frontends.relay.syntax import Type
 from tuner.graph.composite import Composite
 from tuner.graph.operators.logic import converted
@@ -27,20 +29,24 @@ Real = Annotated[float, AllowInfNan()]
 Integers = list[int] | int
 
 
-class Call(Composite):
-    def __init__(self, name: str, printed: Type, known: Mapping[Tensor, Array]) -> None:
+class Call(Composite, Steps):
+    def __init__(self, name: str, printed: Type, sources: Sources) -> None:
         super().__init__(name)
         self.printed = printed
         """The result's type, if the text gives it."""
-        self._known = known
+        self.folding = sources.folding
+        self._sources = sources
+
+    def table(self, role: str, values: Array) -> Tensor:
+        return self._sources.constant(f"{self.name}.{role}{len(self.steps)}", values)
 
     def value(self, tensor: Tensor) -> Array:
         """The value of an operand that decides shapes."""
         if tensor.fill is not None and tensor.rank <= 1 and tensor.elements <= MAX_RANK:
             return np.full(tensor.shape, tensor.fill, tensor.dtype.numpy)
-        if tensor not in self._known:
+        if tensor not in self._sources.known:
             raise UnsupportedError(f"a size that depends on {describe(tensor)}, unless --constants gives it")
-        return self._known[tensor]
+        return self._sources.known[tensor]
 
     def integers(self, tensor: Tensor) -> list[int]:
         check_types(INTEGERS, tensor)

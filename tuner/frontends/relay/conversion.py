@@ -17,7 +17,7 @@ from tuner.frontends.relay.syntax import Fault, TensorType, Type
 from tuner.graph.builder import GraphBuilder
 from tuner.graph.graph import Operation
 from tuner.graph.operators.registry import Operator
-from tuner.graph.tensor import DType, Tensor, computable
+from tuner.graph.tensor import DType, Tensor
 
 FAMILIES = (arithmetic, movement, layers)
 """Importing one registers its converters."""
@@ -106,7 +106,7 @@ class Conversion:
         given = {name: value for name, value in node.attributes.items() if name not in ignored}
         attributes = converter.complete_attributes(given)
         operands = self._operands(converter, values, attributes)
-        call = Call(node.name, node.type, self._sources.known)
+        call = Call(node.name, node.type, self._sources)
         result = cast(Result, converter.define(call, *operands, **attributes))
         if isinstance(result, np.ndarray):
             return self._sources.constant(node.name, result)
@@ -153,9 +153,8 @@ class Conversion:
         if not is_fixed or any(tensor.elements > SMALL for tensor in (*inputs, *outputs)):
             return self._builder.include(operation)
         values = [known[t] if t.fill is None else np.full(t.shape, t.fill, t.dtype.numpy) for t in inputs]
-        with np.errstate(all="ignore"):
-            results = zip(outputs, operation.meaning(*map(computable, values)), strict=True)
-            return [self._sources.constant(t.name, value.astype(t.dtype.numpy)) for t, value in results]
+        results = self._sources.folding.results(operation, values)
+        return [self._sources.constant(name, value) for name, value in results.items()]
 
     def _foreign(self, node: Application, operands: Sequence[Value], lack: str) -> Value:
         types = node.type if isinstance(node.type, tuple) else (node.type,)

@@ -5,10 +5,11 @@ from typing import Literal
 from pydantic import PositiveInt
 
 from tuner.errors import InputError, UnsupportedError
+from tuner.frontends.recipes import norms
+from tuner.frontends.recipes.layouts import relaid, unpacked
+from tuner.frontends.recipes.windows import convolved, for_each, pooled
 from tuner.frontends.relay.call import Call, Flag, Integers, Tensors, converter, element_type
-from tuner.frontends.relay.layouts import relaid, unpacked
-from tuner.graph.operators.products import check_one_each
-from tuner.graph.operators.rules import describe, dimension, dimensions, listed
+from tuner.graph.operators.rules import dimension, dimensions
 from tuner.graph.operators.windows import Layout, Windows, one_per_dimension
 from tuner.graph.stage import Kind
 from tuner.graph.tensor import DType, Tensor
@@ -86,44 +87,26 @@ def _register_convolution(space: str, *aliases: str) -> None:
         out_layout: str = "",
         out_dtype: str = "",
     ) -> Tensor:
-        out_layout = out_layout or data_layout
-        data, kernel, out = map(unpacked, (data_layout, kernel_layout, out_layout))
+        data, kernel = unpacked(data_layout), unpacked(kernel_layout)
         x, weight = relaid(call, x, data_layout, data), relaid(call, weight, kernel_layout, kernel)
         depth = Layout.of("data_layout", data, f"NC{space}", x).to_standard(x.shape)[1]
         filters, each, *taps = Layout.of("kernel_layout", kernel, f"OI{space}", weight).to_standard(
             weight.shape
         )
-        if (
-            groups == depth == filters > 1 and each > 1
-        ):  # a depthwise weight's I counts the filters of a channel
+        # A depthwise weight's I counts the filters of a channel.
+        if groups == depth == filters > 1 and each > 1:
             weight, kernel = relaid(call, weight, kernel, f"OI{space}"), f"OI{space}"
             weight = call.step("reshape", weight, shape=[filters * each, 1, *taps])
-        result = call.step(
-            ours,
-            x,
-            weight,
-            strides=_each(strides),
-            padding=_each(padding),
-            dilation=_each(dilation),
-            groups=groups,
-            data_layout=data,
-            kernel_layout=kernel,
-            out_layout=out,
-            out_dtype=_out_type(out_dtype),
+        layouts = data, kernel, out_layout or data_layout
+        sliding = {"strides": strides, "padding": padding, "dilation": dilation}
+        return convolved(
+            call, ours, x, weight, layouts, groups=groups, out_dtype=_out_type(out_dtype), **sliding
         )
-        return relaid(call, result, out, out_layout)
 
 
 def _register_pools(space: str, op: Literal["max", "avg"]) -> None:
     rank, standard = len(space), f"NC{space}"
     sliding, adaptive, whole = (f"{prefix}{op}_pool{rank}d" for prefix in ("", "adaptive_", "global_"))
-
-    def pooled(
-        call: Call, ours: str, x: Tensor, layout: str, out_layout: str, **attributes: object
-    ) -> Tensor:
-        plain = unpacked(layout)
-        result = call.step(ours, relaid(call, x, layout, plain), layout=plain, **attributes)
-        return relaid(call, result, plain, out_layout or layout)
 
     @converter(Kind.outEWiseFusable, f"nn.{sliding}")
     def sliding_pool(
@@ -139,27 +122,18 @@ def _register_pools(space: str, op: Literal["max", "avg"]) -> None:
         layout: str = standard,
         out_layout: str = "",
     ) -> Tensor:
-        plain = unpacked(layout)
+        plain, out_layout = unpacked(layout), out_layout or layout
         x = relaid(call, x, layout, plain)
-        size, strides, padding, dilation = map(_each, (pool_size, strides, padding, dilation))
+        size, strides, padding, dilation = map(for_each, (pool_size, strides, padding, dilation))
+        attributes = {"pool_size": size, "strides": strides, "padding": padding, "dilation": dilation}
         counting = {"count_include_pad": count_include_pad} if op == "avg" else {}
-        result = call.step(
-            sliding,
-            x,
-            pool_size=size,
-            strides=strides,
-            padding=padding,
-            dilation=dilation,
-            ceil_mode=ceil_mode,
-            layout=plain,
-            **counting,
-        )
+        result = pooled(call, sliding, x, plain, out_layout, ceil_mode=ceil_mode, **attributes, **counting)
         if ceil_mode:
             taps = one_per_dimension("pool_size", size, rank)
             windows = Windows.over(x, Layout(plain, standard), taps, strides, padding, dilation, ceil_mode)
             if any(slide.reach < slide.before + slide.size + slide.after for slide in windows.slides):
                 raise UnsupportedError("ceil_mode and a last window that starts beyond the data")
-        return relaid(call, result, plain, out_layout or layout)
+        return result
 
     @converter(Kind.outEWiseFusable, f"nn.{adaptive}")
     def adaptive_pool(
@@ -172,18 +146,13 @@ def _register_pools(space: str, op: Literal["max", "avg"]) -> None:
     ) -> Tensor:
         if not output_size:
             return relaid(call, x, layout, out_layout or layout)
-        return pooled(call, adaptive, x, layout, out_layout, output_size=_each(output_size))
+        return pooled(call, adaptive, x, layout, out_layout, output_size=output_size)
 
     if rank == 2:
 
         @converter(Kind.outEWiseFusable, f"nn.{whole}")
         def global_pool(call: Call, x: Tensor, *, layout: str = standard, out_layout: str = "") -> Tensor:
             return pooled(call, whole, x, layout, out_layout)
-
-
-def _each(values: Integers) -> Integers:
-    """A list of one stands for every dimension."""
-    return listed(values)[0] if len(listed(values)) == 1 else values
 
 
 _register_convolution("W")
@@ -205,7 +174,7 @@ def leaky_relu(call: Call, x: Tensor, *, alpha: float = 0.25) -> Tensor:
 
 @converter(Kind.broadcast, "nn.prelu")
 def prelu(call: Call, x: Tensor, slope: Tensor, *, axis: int = 1) -> Tensor:
-    return call.step("prelu", x, _along(call, slope, x, axis))
+    return call.step("prelu", x, norms.along(call, slope, x, axis))
 
 
 @converter(Kind.outEWiseFusable, "nn.softmax", "nn.fast_softmax")
@@ -244,8 +213,9 @@ def batch_norm(
         raise InputError(
             "batch norm in training mode cannot be tuned; send the model in inference (eval) mode"
         )
-    affine = _affine(call, gamma, beta, center, scale)
-    return call.step("batch_norm", x, *affine, mean, variance, axis=axis, epsilon=epsilon), mean, variance
+    gamma = gamma if scale else call.filled(1, gamma.dtype, gamma.shape)
+    beta = beta if center else call.filled(0, beta.dtype, beta.shape)
+    return call.step("batch_norm", x, gamma, beta, mean, variance, axis=axis, epsilon=epsilon), mean, variance
 
 
 @converter(Kind.commReduce, "nn.layer_norm")
@@ -260,8 +230,8 @@ def layer_norm(
     center: Flag = True,
     scale: Flag = True,
 ) -> Tensor:
-    affine = [_along(call, each, x, axis) for each in _affine(call, gamma, beta, center, scale)]
-    return call.step("layer_norm", x, *affine, axis=axis, epsilon=epsilon)
+    affine = norms.applied(gamma, beta, scale, center)
+    return norms.norm(call, x, affine, weighted=axis, over=axis, epsilon=epsilon)
 
 
 @converter(Kind.commReduce, "nn.instance_norm")
@@ -276,9 +246,9 @@ def instance_norm(
     center: Flag = True,
     scale: Flag = True,
 ) -> Tensor:
-    affine = [_along(call, each, x, axis) for each in _affine(call, gamma, beta, center, scale)]
+    affine = norms.applied(gamma, beta, scale, center)
     space = [d for d in range(1, x.rank) if d != dimension(axis, x.rank)]
-    return call.step("layer_norm", x, *affine, axis=space, epsilon=epsilon)
+    return norms.norm(call, x, affine, weighted=axis, over=space, epsilon=epsilon)
 
 
 @converter(Kind.commReduce, "nn.group_norm")
@@ -294,19 +264,8 @@ def group_norm(
     center: Flag = True,
     scale: Flag = True,
 ) -> Tensor:
-    d = dimension(axis, x.rank)
-    if x.shape[d] % num_groups:
-        raise InputError(f"axis {axis} of {describe(x)} does not divide into {num_groups} groups")
-    groups, after = (num_groups, x.shape[d] // num_groups), x.shape[d + 1 :]
-    grouped = call.step("reshape", x, shape=(*x.shape[:d], *groups, *after))
-    affine = [
-        call.step("reshape", each, shape=[*groups, *[1] * len(after)])
-        for each in _affine(call, gamma, beta, center, scale)
-    ]
-    within = [each for each in range(1, grouped.rank) if each != d]
-    return call.step(
-        "reshape", call.step("layer_norm", grouped, *affine, axis=within, epsilon=epsilon), shape=x.shape
-    )
+    affine, over = norms.applied(gamma, beta, scale, center), list(range(1, x.rank))
+    return norms.group_norm(call, x, affine, groups=num_groups, channels=axis, over=over, epsilon=epsilon)
 
 
 @converter(Kind.outEWiseFusable, "nn.l2_normalize")
@@ -329,17 +288,3 @@ def lrn(
     if size % 2 == 0:
         raise InputError("size must be odd")
     return call.step("lrn", x, size=size, axis=axis, bias=bias, alpha=alpha, beta=beta)
-
-
-def _affine(call: Call, gamma: Tensor, beta: Tensor, center: bool, scale: bool) -> Tensors:
-    return (
-        gamma if scale else call.filled(1, gamma.dtype, gamma.shape),
-        beta if center else call.filled(0, beta.dtype, beta.shape),
-    )
-
-
-def _along(call: Call, values: Tensor, x: Tensor, axis: int) -> Tensor:
-    """One value for each place on an axis of `x`, shaped to broadcast."""
-    d = dimension(axis, x.rank)
-    check_one_each(values, x.shape[d], f"place of {x.name!r} along axis {axis}")
-    return values if d == x.rank - 1 else call.step("reshape", values, shape=[-1, *[1] * (x.rank - d - 1)])

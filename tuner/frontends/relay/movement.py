@@ -7,12 +7,16 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from tuner.errors import InputError, UnsupportedError
+from tuner.frontends.recipes import movement as recipes
+from tuner.frontends.recipes.layouts import image_axes, relaid
+from tuner.frontends.recipes.resizing import ROUNDINGS, resize2d
 from tuner.frontends.relay.call import Call, Flag, Integers, Real, Tensors, converter, element_type
-from tuner.frontends.relay.layouts import relaid
 from tuner.frontends.relay.syntax import Meta, TensorType
 from tuner.graph.operators.rules import MAX_RANK, check_rank, describe, dimension, dimensions, listed
 from tuner.graph.stage import Kind
 from tuner.graph.tensor import Tensor
+
+Scale = Annotated[float, Field(lt=2**48)]
 
 
 @converter(Kind.injective)
@@ -56,10 +60,8 @@ def reverse_reshape(call: Call, x: Tensor, *, newshape: Integers, allowzero: Fla
 
 
 @converter(Kind.injective, "dyn.reshape")
-def dynamic_reshape(
-    call: Call, x: Tensor, sizes: Tensor, *, newshape: None = None, allowzero: Flag = False
-) -> Tensor:
-    return reshape(call, x, newshape=call.integers(sizes), allowzero=allowzero)
+def dynamic_reshape(call: Call, x: Tensor, newshape: Tensor, *, allowzero: Flag = False) -> Tensor:
+    return reshape(call, x, newshape=call.integers(newshape), allowzero=allowzero)
 
 
 @converter(Kind.injective)
@@ -118,10 +120,8 @@ def broadcast_to(call: Call, x: Tensor, *, shape: list[int], dtype: str | None =
 
 
 @converter(Kind.broadcast, "dyn.broadcast_to")
-def dynamic_broadcast_to(
-    call: Call, x: Tensor, sizes: Tensor, *, shape: None = None, dtype: str | None = None
-) -> Tensor:
-    return call.step("broadcast_to", x, shape=call.integers(sizes))
+def dynamic_broadcast_to(call: Call, x: Tensor, shape: Tensor, *, dtype: str | None = None) -> Tensor:
+    return call.step("broadcast_to", x, shape=call.integers(shape))
 
 
 @converter(Kind.broadcast)
@@ -137,19 +137,12 @@ def collapse_sum_like(call: Call, x: Tensor, like: Tensor) -> Tensor:
 
 @converter(Kind.broadcast)
 def tile(call: Call, x: Tensor, *, reps: list[int]) -> Tensor:
-    if len(reps) > x.rank:
-        x = call.step("expand_dims", x, axis=list(range(len(reps) - x.rank)))
-    return call.step("tile", x, repeats=[1] * (x.rank - len(reps)) + reps)
+    return recipes.tile(call, x, reps)
 
 
 @converter(Kind.broadcast)
 def repeat(call: Call, x: Tensor, *, repeats: NonNegativeInt, axis: int) -> Tensor:
-    d = dimension(axis, x.rank)
-    before, size, after = x.shape[:d], x.shape[d], x.shape[d + 1 :]
-    copies = call.step(
-        "broadcast_to", call.step("expand_dims", x, axis=d + 1), shape=(*before, size, repeats, *after)
-    )
-    return call.step("reshape", copies, shape=(*before, size * repeats, *after))
+    return recipes.repeated(call, x, repeats, axis)
 
 
 @converter(Kind.injective)
@@ -183,6 +176,23 @@ def strided_slice(
     return call.step("slice", x, starts=starts, stops=stops, steps=steps, axis=along)
 
 
+@converter(Kind.injective, "dyn.strided_slice")
+def dynamic_strided_slice(
+    call: Call,
+    x: Tensor,
+    begin: Tensor,
+    end: Tensor,
+    strides: Tensor,
+    *,
+    slice_mode: Literal["end", "size"] = "end",
+    axes: list[int] | None = None,
+) -> Tensor:
+    starts, stops, steps = map(call.integers, (begin, end, strides))
+    return strided_slice(
+        call, x, begin=[*starts], end=[*stops], strides=steps, slice_mode=slice_mode, axes=axes
+    )
+
+
 @converter(Kind.injective)
 def slice_like(call: Call, x: Tensor, like: Tensor, *, axes: list[int] | None = None) -> Tensor:
     along = dimensions(axes, x.rank) if axes else tuple(range(min(x.rank, like.rank)))
@@ -197,7 +207,7 @@ def concatenate(call: Call, parts: Tensors, *, axis: int = 0) -> Tensor:
 
 @converter(Kind.injective)
 def stack(call: Call, parts: Tensors, *, axis: int = 0) -> Tensor:
-    return call.step("concat", *[call.step("expand_dims", part, axis=axis) for part in parts], axis=axis)
+    return recipes.stack(call, parts, axis)
 
 
 @converter(Kind.injective)
@@ -276,9 +286,7 @@ def pad(
         value = call.cast_number(pad_value, x.dtype)
     elif value.fill is not None:
         value = call.cast_number(value.fill, x.dtype)
-    elif value.dtype is not x.dtype:
-        value = call.step("cast", value, to=x.dtype)
-    return call.step("pad", x, value, pads=pad_width)
+    return call.step("pad", x, call.as_type(value, x.dtype), pads=pad_width)
 
 
 @converter(Kind.injective, "nn.mirror_pad")
@@ -293,17 +301,22 @@ def upsampling(
     call: Call,
     x: Tensor,
     *,
-    scale_h: float = 1,
-    scale_w: float = 1,
+    scale_h: Scale = 1,
+    scale_w: Scale = 1,
     layout: str = "NCHW",
     method: str = "nearest_neighbor",
     align_corners: Flag = False,
 ) -> Tensor:
-    if method != "nearest_neighbor" or align_corners or scale_h % 1 or scale_w % 1:
-        raise UnsupportedError("other than nearest neighbours at a whole scale")
-    for d, scale in zip(_image_axes(x, layout), (scale_h, scale_w), strict=True):
-        x = repeat(call, x, repeats=int(scale), axis=d)
-    return x
+    scales = zip(image_axes(x, layout), (scale_h, scale_w), strict=True)
+    return resize(
+        call,
+        x,
+        size=[int(x.shape[d] * scale + 0.5) for d, scale in scales],
+        layout=layout,
+        method=method.removeprefix("bi"),
+        coordinate_transformation_mode="align_corners" if align_corners else "asymmetric",
+        rounding_method="",
+    )
 
 
 @converter(Kind.injective, "image.resize2d")
@@ -311,7 +324,7 @@ def resize(
     call: Call,
     x: Tensor,
     *,
-    size: Annotated[list[int], Field(min_length=2, max_length=2)],
+    size: list[int],
     layout: str = "NCHW",
     method: str = "linear",
     coordinate_transformation_mode: str = "half_pixel",
@@ -322,18 +335,17 @@ def resize(
     extrapolation_value: float = 0,
     out_dtype: str = "",
 ) -> Tensor:
-    if coordinate_transformation_mode != "asymmetric" or rounding_method not in ("", "floor"):
-        raise UnsupportedError("other than asymmetric coordinates that are rounded down")
-    scale_h, scale_w = (new / max(x.shape[d], 1) for new, d in zip(size, _image_axes(x, layout), strict=True))
-    result = upsampling(call, x, scale_h=scale_h, scale_w=scale_w, layout=layout, method=method)
-    return result if out_dtype in ("", x.dtype) else call.step("cast", result, to=element_type(out_dtype))
-
-
-def _image_axes(x: Tensor, layout: str) -> tuple[int, int]:
-    letters = [letter for letter in layout if letter.isalpha()]
-    if len(letters) != x.rank or not {"H", "W"} <= set(letters):
-        raise InputError(f"{describe(x)} is not in the layout {layout!r}")
-    return letters.index("H"), letters.index("W")
+    return resize2d(
+        call,
+        x,
+        size,
+        layout=layout,
+        method=method,
+        transform=coordinate_transformation_mode,
+        rounding=rounding_method,
+        nearest=ROUNDINGS["round_prefer_ceil"],
+        dtype=element_type(out_dtype) if out_dtype else x.dtype,
+    )
 
 
 @converter(Kind.injective, "nn.depth_to_space")
@@ -345,18 +357,11 @@ def depth_to_space(
     layout: Literal["NCHW", "NHWC"] = "NCHW",
     mode: Literal["DCR", "CRD", "CDR"] = "DCR",
 ) -> Tensor:
-    _image_axes(x, layout)
-    x = relaid(call, x, layout, "NCHW")
-    (n, c, h, w), b = x.shape, block_size
-    if mode == "DCR":
-        blocks = call.step(
-            "transpose", call.step("reshape", x, shape=[n, b, b, -1, h, w]), perm=[0, 3, 4, 1, 5, 2]
-        )
-    else:
-        blocks = call.step(
-            "transpose", call.step("reshape", x, shape=[n, -1, b, b, h, w]), perm=[0, 1, 4, 2, 5, 3]
-        )
-    return relaid(call, call.step("reshape", blocks, shape=[n, c // b**2, h * b, w * b]), "NCHW", layout)
+    image_axes(x, layout)
+    x = recipes.depth_to_space(
+        call, relaid(call, x, layout, "NCHW"), block_size, channels_first=mode != "DCR"
+    )
+    return relaid(call, x, "NCHW", layout)
 
 
 @converter(Kind.injective, "nn.space_to_depth")
@@ -368,9 +373,6 @@ def space_to_depth(
     layout: Literal["NCHW", "NHWC"] = "NCHW",
     mode: str = "",
 ) -> Tensor:
-    _image_axes(x, layout)
-    x = relaid(call, x, layout, "NCHW")
-    (n, c, h, w), b = x.shape, block_size
-    blocks = call.step("reshape", x, shape=[n, c, h // b, b, w // b, b])
-    blocks = call.step("transpose", blocks, perm=[0, 3, 5, 1, 2, 4])
-    return relaid(call, call.step("reshape", blocks, shape=[n, c * b**2, h // b, w // b]), "NCHW", layout)
+    image_axes(x, layout)
+    x = recipes.space_to_depth(call, relaid(call, x, layout, "NCHW"), block_size, channels_first=False)
+    return relaid(call, x, "NCHW", layout)

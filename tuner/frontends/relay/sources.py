@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from tuner.frontends.bindings import Bindings
+from tuner.frontends.folding import Folding
 from tuner.frontends.relay.nodes import Constant, Input
 from tuner.frontends.relay.syntax import Fault, TensorType
 from tuner.graph.builder import GraphBuilder
@@ -17,6 +18,7 @@ SMALL = 64
 class Sources:
     def __init__(self, builder: GraphBuilder, bindings: Bindings, stored: Mapping[int, Array]) -> None:
         self._builder, self._bindings, self._stored = builder, bindings, stored
+        self.folding = Folding()
         self.tensors: dict[Source, Tensor] = {}
         self.known: dict[Tensor, Array] = {}
         """Small integer constants, which may be shapes, and what was folded."""

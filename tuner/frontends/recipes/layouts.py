@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from tuner.errors import InputError, UnsupportedError
-from tuner.frontends.relay.call import Call
+from tuner.frontends.recipes.steps import Steps
 from tuner.graph.operators.rules import describe
 from tuner.graph.tensor import Tensor
 
@@ -15,7 +15,14 @@ def unpacked(layout: str) -> str:
     return "".join(filter(str.isupper, layout))
 
 
-def relaid(call: Call, x: Tensor, source: str, target: str) -> Tensor:
+def image_axes(x: Tensor, layout: str) -> tuple[int, int]:
+    letters = [letter for letter in layout if letter.isalpha()]
+    if len(letters) != x.rank or not {"H", "W"} <= set(letters):
+        raise InputError(f"{describe(x)} is not in the layout {layout!r}")
+    return letters.index("H"), letters.index("W")
+
+
+def relaid(steps: Steps, x: Tensor, source: str, target: str) -> Tensor:
     """`x`, which is stored as `source`, stored as `target`."""
     if source == target:
         return x
@@ -37,10 +44,10 @@ def relaid(call: Call, x: Tensor, source: str, target: str) -> Tensor:
             raise UnsupportedError(f"the layout {target!r}, whose blocks do not divide {axis}")
         sizes[axis] = extent // block
 
-    x = _reordered(call, x, before, gathered)
+    x = _reordered(steps, x, before, gathered)
     if gathered != scattered:
-        x = call.step("reshape", x, shape=[sizes[dimension] for dimension in scattered])
-    return _reordered(call, x, scattered, after)
+        x = steps.step("reshape", x, shape=[sizes[dimension] for dimension in scattered])
+    return _reordered(steps, x, scattered, after)
 
 
 def _dimensions(layout: str) -> list[str]:
@@ -56,5 +63,5 @@ def _by_axis(dimensions: Sequence[str], axes: str) -> list[str]:
     return sorted(dimensions, key=lambda each: (axes.index(each[-1].upper()), each.islower()))
 
 
-def _reordered(call: Call, x: Tensor, old: list[str], new: list[str]) -> Tensor:
-    return x if old == new else call.step("transpose", x, perm=[old.index(each) for each in new])
+def _reordered(steps: Steps, x: Tensor, old: list[str], new: list[str]) -> Tensor:
+    return x if old == new else steps.step("transpose", x, perm=[old.index(each) for each in new])

@@ -1,0 +1,40 @@
+"""Values that are computed while reading."""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from tuner.errors import InputError
+from tuner.graph.graph import Operation
+from tuner.graph.tensor import Array, DType, Scalar, computable
+
+_MOST_BYTES = 128 * 2**20
+
+
+class Folding:
+    """Counts one graph's, so that a small file cannot take much memory."""
+
+    def __init__(self) -> None:
+        self._bytes = 0
+
+    def reserve(self, size: float) -> None:
+        """Called before allocating."""
+        if self._bytes + size > _MOST_BYTES:
+            raise InputError(f"computing it while reading would take more than {_MOST_BYTES >> 20} MiB")
+        self._bytes += int(size)
+
+    def results(self, operation: Operation, operands: Iterable[Array]) -> dict[str, Array]:
+        """By the names of its outputs."""
+        self.reserve(sum(tensor.bytes for tensor in operation.outputs))
+        with np.errstate(all="ignore"):
+            values = zip(operation.outputs, operation.meaning(*map(computable, operands)), strict=True)
+            return {tensor.name: value.astype(tensor.dtype.numpy) for tensor, value in values}
+
+    def arange(self, start: Scalar, stop: Scalar, step: Scalar, dtype: DType) -> Array:
+        if not step or not all(abs(bound) < 2**128 for bound in (start, stop, step)):
+            raise InputError(f"there is no range from {start} to {stop} in steps of {step}")
+        is_whole = isinstance(start + stop + step, int)
+        count = max(-((start - stop) // step) if is_whole else (stop - start) / step, 0)
+        self.reserve(count * dtype.size)
+        return (start + np.arange(math.ceil(count)) * step).astype(dtype.numpy)
