@@ -21,6 +21,10 @@ def weight_scales(graph: Graph) -> dict[Tensor, float]:
             fan_in = prod(loop.span for total in totals for loop in total.loops)
             for factor in operation.inputs[:2]:
                 scales[sources.get(factor, factor)] = fan_in**-0.5
+        elif operation.operator == "einsum":
+            for stage in (stage for stage in operation.stages if len(stage.inputs) > 1):
+                fan_in = prod(loop.span for total in stage.reductions for loop in total.loops)
+                scales |= {sources.get(factor, factor): fan_in**-0.5 for factor in stage.inputs}
         elif operation.operator == STAGED:
             for total in (total for stage in operation.stages for total in stage.reductions):
                 match total.terms:
