@@ -7,6 +7,7 @@ import pytest
 
 from tests.frontends.relay.reading import names, outputs, read
 from tuner.errors import InputError
+from tuner.frontends import read_graph
 
 RELAY = "def @main(%x: Tensor[(4), float32]) {\n  exp(%x)\n}\n"
 BARE = "free_var %x: Tensor[(4), float32];\nexp(%x)\n"
@@ -19,6 +20,63 @@ each_dump = pytest.mark.parametrize("dump", [RELAY, BARE, RELAX], ids=["relay", 
 def test_an_unfenced_dump_comes_before_a_fenced_one(dump):
     graph = read(f"Before:\n{dump}After:\n```\n{dump.replace('exp', 'tanh')}```\n")
     assert names(graph) == ["exp"] and "first of several" in graph.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("cut", "cause"),
+    [
+        (RELAY.replace("exp(%x)\n}", "%0 = exp(%x);"), "line 4.*cut short"),
+        (BARE.replace("exp(%x)", "%0 = exp(%x);"), "line 4"),
+        (RELAX.replace("return", "y ="), "line 4.*without a return"),
+        (RELAX.replace("return R.exp(x)", "..."), "line 4.*left out"),
+    ],
+)
+def test_a_first_dump_that_is_cut_short_is_not_passed_over(cut, cause):
+    with pytest.raises(InputError, match=cause):
+        read(f"Before:\n{cut}After:\n```\n{RELAY}```\n")
+
+
+@each_dump
+def test_a_quoted_header_is_skipped_with_a_note(dump):
+    graph = read(f"Why\n{dump.splitlines()[0]}\nin this?\n```\n{dump}```\n")
+    assert names(graph) == ["exp"] and "line 2 for a quotation" in graph.notes[0]
+
+
+@each_dump
+def test_fences_on_the_lines_of_the_dump(dump):
+    assert names(read(f"```{dump.rstrip()}```\nThanks")) == ["exp"]
+
+
+@pytest.mark.parametrize(("opening", "closing"), [("/", "/"), ("/*", "/"), ("/", "*/")])
+def test_comments_that_markdown_took_for_emphasis(opening, closing):
+    typed = f"{opening} ty=Tensor[(2, 1), float32] span=/a/b:0:0 {closing}"
+    graph = read(RELAY.replace("exp(%x)", f"%0 = exp(meta[relay.Constant][0] {typed}) {typed};\n  %0 / %x"))
+    assert graph.outputs[0].shape == (2, 4) and "Markdown" in graph.notes[0]
+
+
+@each_dump
+def test_only_the_code_must_be_utf8(dump):
+    assert names(read_graph(f"Voil\xe0:\n{dump}".encode("cp1252"), name="test")) == ["exp"]
+    with pytest.raises(InputError, match=r"line \d, column \d+: .* save the file as UTF-8"):
+        read_graph(dump.replace(": ", ":\xa0").encode("cp1252"), name="test")
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (RELAY.encode("utf-16"), "UTF-16.*save it as UTF-8"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+        (b"PK\x03\x04\0\0", "zip archive"),
+    ],
+)
+def test_a_file_that_is_no_graph_is_named(data, cause):
+    with pytest.raises(InputError, match=cause):
+        read_graph(data, name="test")
+
+
+def test_a_missing_shape_has_its_place_once():
+    with pytest.raises(InputError, match=r"^line 3, column 12: the text does not show"):
+        read(RELAX.replace("exp(x", 'add(x, metadata["relax.expr.Constant"][0]'))
 
 
 @each_dump

@@ -11,7 +11,7 @@ from tuner.errors import InputError
 from tuner.frontends.bindings import Bindings
 from tuner.frontends.json_graph import read_json
 from tuner.frontends.onnx.syntax import text_syntax
-from tuner.frontends.pasted import Language, find_paste
+from tuner.frontends.pasted import Language, Paste, find_paste
 from tuner.graph.builder import REFUSED_IN_NAMES
 from tuner.graph.graph import Graph
 from tuner.graph.tensor import Array
@@ -21,6 +21,13 @@ FORMATS = ("onnx", "json", "relay", "relax")
 # After any byte order mark and blanks. A post or a log may open with a bracket too: "[Relay]", "[09:41:07]".
 _JSON_START = re.compile(rb"[\xef\xbb\xbf\xfe\xff\0\s]*(\{|\[(?!\0*[A-Za-z]|[\d\0]+[-:]))")
 _PROTOBUF_START = b"\x08"  # the tag of an ONNX model's first field
+_MISTAKES = {
+    (b"\xff\xfe", b"\xfe\xff"): "the file is UTF-16, as PowerShell's > writes it; save it as UTF-8",
+    (b"version https://git-lfs",): "the file is a Git LFS pointer; fetch the model with `git lfs pull`",
+    (
+        b"PK\x03\x04",
+    ): "the file is a zip archive, such as a PyTorch checkpoint; unpack it, or export it to ONNX",
+}
 
 
 @contextmanager
@@ -61,18 +68,27 @@ def read_graph(
     bindings = Bindings(dims, const, constants)
     if format == "json" or (format is None and _JSON_START.match(data)):
         return read_json(data, name, bindings)
+    for starts, mistake in _MISTAKES.items():
+        if data.startswith(starts):
+            raise InputError(mistake)
     is_onnx = data.startswith(_PROTOBUF_START) or text_syntax(data)
-    if format in ("relay", "relax") or (format is None and not is_onnx):
-        paste = find_paste(data, cast(Language | None, format))
-        if paste and paste.language == "relay":
-            from tuner.frontends.relay import read_relay
-
-            return read_relay(paste, name, bindings)
-        if paste:
-            from tuner.frontends.relax import read_relax
-
-            return read_relax(paste, name, bindings)
+    may_be_paste = format in ("relay", "relax") or (format is None and not is_onnx)
+    if may_be_paste and (paste := find_paste(data, cast(Language | None, format))):
+        try:
+            return _read_paste(paste, name, bindings)
+        except InputError as error:
+            raise paste.misencoding() or error from None
 
     from tuner.frontends.onnx.reader import read_onnx  # importing onnx takes a fifth of a second
 
     return read_onnx(data, name, bindings, folder)
+
+
+def _read_paste(paste: Paste, name: str, bindings: Bindings) -> Graph:
+    if paste.language == "relay":
+        from tuner.frontends.relay import read_relay
+
+        return read_relay(paste, name, bindings)
+    from tuner.frontends.relax import read_relax
+
+    return read_relax(paste, name, bindings)

@@ -1,6 +1,5 @@
 """Undoes what terminals, editors and mail do to text."""
 
-import json
 import re
 from collections.abc import Sequence
 from itertools import islice
@@ -15,13 +14,21 @@ _TYPOGRAPHY = str.maketrans(
 _COLOUR = re.compile(r"\x1b\[[\d;]*+[mK]")  # as mod.show() writes to a terminal
 _LINE_END = re.compile(r"\r*\n|\r")
 _QUOTING = re.compile(r"(?: {0,3}>)++ ?")
+_TYPE_COMMENT = re.compile(r"/(\*?) (ty=[^;\n]{1,2000}?) (\*?)/(?!\w)")
 
 
 def plain_lines(data: bytes) -> tuple[list[str], bool]:
-    """The lines, and whether any typographic character was replaced."""
-    typed = _COLOUR.sub("", data.decode(json.detect_encoding(data), errors="replace"))
+    """The lines, and whether any typographic character was replaced. Prose need not be UTF-8."""
+    typed = _COLOUR.sub("", data.decode("utf-8-sig", errors="replace"))
     plain = typed.translate(_TYPOGRAPHY)
     return _LINE_END.split(plain), plain != typed
+
+
+def with_asterisks(line: str) -> str:
+    """Outside a fence, Markdown takes those of Relay's `/* ty=... */` for emphasis. No column moves."""
+    if "/ ty=" not in line and " /;" not in line and not line.endswith(" /"):
+        return line
+    return _TYPE_COMMENT.sub(lambda found: f"/*{' ' * len(found[1])}{found[2]}{' ' * len(found[3])}*/", line)
 
 
 def quoting_margin(line: str) -> int:

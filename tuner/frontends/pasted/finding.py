@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from tuner.errors import InputError
 from tuner.frontends.limits import check_bytes
-from tuner.frontends.pasted.cleaning import dump_margins, plain_lines, quoting_margin
+from tuner.frontends.pasted.cleaning import dump_margins, plain_lines, quoting_margin, with_asterisks
 from tuner.frontends.pasted.prose import is_mention
 from tuner.frontends.pasted.python_extent import preamble, script_dump
 from tuner.frontends.pasted.relay_extent import relay_dump
@@ -24,10 +24,12 @@ _STARTS: dict[Language, re.Pattern[str]] = {
                  | %\d++\s*+= | (?:@\w++\s*+=\s*+)?primfn\s*+\( )""",
         re.VERBOSE,
     ),
-    "relax": re.compile(r"^\s*+@(?:\w++\.)*(?:ir_module|function|prim_func)\b"),
+    "relax": re.compile(r"^\s*+(?:```(?!.*`))?@(?:\w++\.)*(?:ir_module|function|prim_func)\b"),
 }
 _OTHER_DECORATOR = re.compile(r"\s*+@(?:\w++\.)*(?!(?:R|relax|Ts?)\.)\w++\.function\b")
 """Such as TensorFlow's, though it may be Relax's under another name."""
+_STATEMENT = re.compile(r"\s*+(%|let\s)")
+_BODY = re.compile(r"(^|[{;])[ \t]*+((let )?%?[\w.]++(:[^=\n]{0,200}+)? ?= |\.\.\.)", re.MULTILINE)
 _LONGEST_PREFIX = 1000
 """How far into a line a dump is looked for. A line of stored weights may have megabytes."""
 
@@ -49,6 +51,13 @@ class Paste:
 
     def error(self, line: int, column: int, cause: str) -> InputError:
         return InputError(f"{self.place(line, column)}: {cause}")
+
+    def misencoding(self) -> InputError | None:
+        """The likely cause, if a dump with such a character cannot be read."""
+        if (at := self.text.find("\N{REPLACEMENT CHARACTER}")) < 0:
+            return None
+        line, column = self.text.count("\n", 0, at) + 1, at - self.text.rfind("\n", 0, at)
+        return self.error(line, column, "this character is not UTF-8; save the file as UTF-8")
 
 
 class _Start(NamedTuple):
@@ -75,13 +84,21 @@ def find_paste(data: bytes, language: Language | None = None) -> Paste | None:
     margins[first:stop] = dump_margins(quoted[first:stop])
     lines[first:stop] = [quoted[number][margins[number] :] for number in range(first, stop)]
 
+    notes = []
+    if (
+        start.language == "relay"
+        and (mended := [*map(with_asterisks, lines[first:stop])]) != lines[first:stop]
+    ):
+        lines[first:stop] = mended
+        notes.append("restored the '*' that Markdown took from comments")
     dump, _ = _dump(start, lines[first:stop])
     if start.language == "relax":
         before = preamble(lines[:first])
         first, dump = first - len(before), "\n".join([*before, dump])
     last = first + dump.rstrip().count("\n")
 
-    notes = []
+    if likely and likely[0].line < start.line:
+        notes.append(f"took the unfinished code on line {likely[0].line + 1} for a quotation, and skipped it")
     if was_typeset:
         notes.append("read typographic quotes, dashes and spaces as plain ones")
     if any(margins[first : last + 1]):
@@ -106,7 +123,7 @@ def _starts(lines: Sequence[str], wanted: Language | None) -> Iterator[_Start]:
 
 
 def _first(starts: Sequence[_Start], lines: list[str], fences: Sequence[int]) -> _Start:
-    """Prose may quote lines of the fenced dump that follows it, so what comes before that must be whole."""
+    """Prose may quote lines of the fenced dump that follows it, so what comes before that must be a dump itself."""
     openers: dict[int, _Start] = {}
     for start in starts:
         openers.setdefault(bisect(fences, start.line), start)
@@ -115,8 +132,14 @@ def _first(starts: Sequence[_Start], lines: list[str], fences: Sequence[int]) ->
     return next(
         start
         for part, start in openers.items()
-        if part % 2 or _dump(start, lines[start.line : fences[part]])[1]
+        if part % 2 or _is_dump(start, lines[start.line : fences[part]])
     )
+
+
+def _is_dump(start: _Start, lines: list[str]) -> bool:
+    """One that is cut short has a header and some of a body. A quotation has one or the other."""
+    text, is_whole = _dump(start, lines)
+    return is_whole or bool(not _STATEMENT.match(lines[0], start.column) and _BODY.search(text))
 
 
 def _dump(start: _Start, lines: list[str]) -> tuple[str, bool]:

@@ -29,6 +29,9 @@ def script_dump(lines: list[str]) -> tuple[str, bool]:
 
     Indentation may be lost, so it says nothing.
     """
+    if fenced := next((number for number, line in enumerate(lines) if line.rstrip().endswith("```")), 0):
+        lines = [*lines[:fenced], lines[fenced].rstrip().rstrip("`")]
+    lines = [lines[0].replace("```", ""), *lines[1:]]
     is_module = "ir_module" in lines[0]
     defined: set[str] = set()
     for number, line in enumerate(lines[1:], 1):

@@ -82,6 +82,8 @@ def _syntax_fault(text: str, error: UnexpectedInput) -> Fault:
     found = text[offset : offset + 24].partition("\n")[0]
     expected = error.accepts if isinstance(error, UnexpectedToken) else ()
     advice = "is a ';' missing before it?" if "SEMICOLON" in expected else "send the text as TVM printed it"
+    if text.count("{") > text.count("}"):
+        advice = "a '{' is never closed, so the dump seems cut short; send all of it"
     return Fault(_token_at(text, offset), f"{found!r} is not Relay here; {advice}")
 
 
