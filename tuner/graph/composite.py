@@ -49,7 +49,7 @@ class Composite:
             name=self.name,
             kind=kind,
             outputs=tuple(public.values()),
-            stages=tuple(replace(stage, output=public.get(stage.output, stage.output)) for stage in stages),
+            stages=tuple(replace(s, output=public[s.output]) if s.output in public else s for s in stages),
         )
         if len(steps) == 1:
             return whole

@@ -182,8 +182,8 @@ class Evaluator:
 
     def tensor_type(self, given: list[ast.expr], named: dict[str | None, ast.expr]) -> TensorType:
         arguments = dict(zip(("shape", "dtype"), given, strict=False)) | named
-        if "shape" in arguments and getattr(arguments["shape"], "value", None) in list(DType):
-            return TensorType(None, self.value(arguments["shape"]))
+        if isinstance(first := arguments.get("shape"), ast.Constant) and first.value in list(DType):
+            return TensorType(None, self.value(first))
         dtype = self.value(arguments["dtype"]) if "dtype" in arguments else None
         if not isinstance(dtype, str | None):
             raise InputError('a type must be a name, such as "float32"')
