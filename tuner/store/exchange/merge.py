@@ -147,7 +147,7 @@ class _Merge:
 
     def _logged_on(self, table: sa.Table, device_key: str) -> Counter[bytes]:
         if (table, device_key) not in self._logged:
-            query = sa.select(table.c["device_key", "created_at", *_IDENTITY[table]])
+            query = sa.select(*table.c["device_key", "created_at", *_IDENTITY[table]])
             rows = self._connection.execute(query.where(table.c.device_key == device_key))
             self._logged[table, device_key] = Counter(_digest(table, row._asdict()) for row in rows)
         return self._logged[table, device_key]
