@@ -3,8 +3,9 @@ import random
 import numpy as np
 import pytest
 
-from tests.kernels import named_groups, planner_of, random_plan
+from tests.kernels import DEVICE, named_groups, planner_of, random_plan
 from tests.random_graphs import random_graph
+from tuner.cost.kernel_features import kernel_features
 from tuner.fusion.dataflow import Dataflow
 from tuner.fusion.plan import Plan
 from tuner.fusion.serial import dump_kernel, load_kernel
@@ -42,9 +43,10 @@ def test_a_kernel_survives_the_log(seed):
     rng = random.Random(seed)
     calls = random_plan(Dataflow(random_graph(rng, 10)), rng).calls
     for kernel in (call.kernel for call in calls):
-        assert vars(load_kernel(dump_kernel(kernel))) == {
-            name: vars(kernel)[name] for name in kernel.__match_args__
-        }
+        loaded = load_kernel(dump_kernel(kernel))
+        for name in {*kernel.__match_args__, "stages"} - {"wiring"}:
+            assert getattr(loaded, name) == getattr(kernel, name)
+        assert kernel_features(loaded, DEVICE) == kernel_features(kernel, DEVICE)
 
 
 def scaled_sum(prefix="", shape=(4, 6), factor=2.0, weights=1.0, constant=True):

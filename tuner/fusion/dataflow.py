@@ -13,6 +13,7 @@ from itertools import pairwise
 from tuner.fusion.kernel import Call
 from tuner.fusion.layouts import choose_layouts
 from tuner.fusion.structure import Structure, Structures
+from tuner.fusion.wiring import Wired
 from tuner.graph.expr import Load, load
 from tuner.graph.graph import Graph, Operation
 from tuner.graph.index import unflatten
@@ -89,7 +90,7 @@ class Dataflow:
     def key(self) -> str:
         """Equal for graphs that differ only in names and in the values of their weights, sparse structure apart."""
         graph = self.graph
-        stages = [stage for unit in self.units for stage in unit.stages]
+        stages = [Wired.anonymous(stage) for unit in self.units for stage in unit.stages]
         whole = Call.of(stages, self.outputs, constants=self.constants)
         arguments = {tensor: number for number, tensor in enumerate((*graph.inputs, *graph.constants))}
         described = (
@@ -163,16 +164,12 @@ class Dataflow:
 
     def structure(self, group: Group) -> dict[Tensor, Structure]:
         """Of the constants that a group reads in each run."""
-        units = [self.units[unit] for unit in sorted(group) if self.units[unit].role is Role.COMPUTE]
-        stages = [stage for unit in units for stage in unit.stages]
-        return {tensor: each for stage in stages for tensor, each in self.structures.read_by(stage).items()}
+        return {tensor: each for unit in sorted(group) for tensor, each in self._structure[unit].items()}
 
     def call(self, group: Group) -> Call | None:
         """The kernel that runs a group, unless the group has nothing to write."""
         if group not in self._calls:
-            stages = [
-                s for unit in sorted(group) for s in self.units[unit].stages if s.output in self.readers
-            ]
+            stages = [wired for unit in sorted(group) for wired in self._wiring[unit]]
             written = [stage.output for stage in stages]
             outputs = [t for t in written if t in self._returned or not self.readers[t] <= group]
             final = [tensor for tensor in outputs if self.readers[tensor] <= group]
@@ -190,6 +187,20 @@ class Dataflow:
                 else None
             )
         return self._calls[group]
+
+    @cached_property
+    def _wiring(self) -> list[list[Wired]]:
+        """For each unit, the stages that an output depends on."""
+        live = ([stage for stage in unit.stages if stage.output in self.readers] for unit in self.units)
+        return [[Wired.anonymous(stage, self.layouts) for stage in stages] for stages in live]
+
+    @cached_property
+    def _structure(self) -> list[dict[Tensor, Structure]]:
+        stages_of = (unit.stages if unit.role is Role.COMPUTE else () for unit in self.units)
+        return [
+            {tensor: each for stage in stages for tensor, each in self.structures.read_by(stage).items()}
+            for stages in stages_of
+        ]
 
     def _add_operation(self, number: int, operation: Operation) -> None:
         role = self._role(operation)

@@ -15,7 +15,7 @@ def fused_plan(flow: Dataflow, accepts: Callable[[Group], bool]) -> Plan:
         groups = []
         for part in components(flow, frozenset[int]().union(*operations)):
             members = [operation for operation in operations if operation <= part]
-            if len(members) == 1 or _is_admissible(flow, part, accepts):
+            if len(members) == 1 or (is_fusable(flow, part) and accepts(part)):
                 groups.append(part)
             else:
                 half = len(members) // 2
@@ -37,10 +37,10 @@ def coarsened(plan: Plan, accepts: Callable[[Group], bool]) -> Plan:
         for edge in flow.edges:
             if not plan.fuses(edge):
                 merged = plan.merging(edge)
-                if all(_is_admissible(flow, group, accepts) for group in merged.groups - plan.groups):
+                if all(is_fusable(flow, group) and accepts(group) for group in merged.groups - plan.groups):
                     plan = merged
     return plan
 
 
-def _is_admissible(flow: Dataflow, group: Group, accepts: Callable[[Group], bool]) -> bool:
-    return len(group) <= MAX_GROUP and all(map(flow.is_fusable, group)) and accepts(group)
+def is_fusable(flow: Dataflow, group: Group) -> bool:
+    return len(group) <= MAX_GROUP and all(map(flow.is_fusable, group))

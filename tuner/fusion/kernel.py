@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 from hashlib import sha256
 
 from tuner.fusion.layouts import Order, in_order
 from tuner.fusion.structure import Structure
-from tuner.graph.expr import Load
-from tuner.graph.node import Node, fingerprint, rewrite, substitute
-from tuner.graph.stage import Stage, axes_over
-from tuner.graph.tensor import Array, DType, Tensor
+from tuner.fusion.wiring import Wired
+from tuner.graph.node import fingerprint
+from tuner.graph.stage import Stage
+from tuner.graph.tensor import Array, DType, Shape, Tensor
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Kernel:
 
     key: str
     inputs: tuple[Tensor, ...] = field(compare=False)
-    stages: tuple[Stage, ...] = field(compare=False)
+    wiring: tuple[Wired, ...] = field(compare=False)
     outputs: tuple[Tensor, ...] = field(compare=False)
     final: frozenset[Tensor] = field(compare=False)
     """The outputs that no later kernel reads."""
@@ -33,10 +33,15 @@ class Kernel:
     """Of the constants that are sparse, or that index a sparse matrix, where their values are known."""
 
     @cached_property
+    def stages(self) -> tuple[Stage, ...]:
+        """Made when first needed: most of the kernels that a planner weighs are never lowered."""
+        return tuple(wired.stage for wired in self.wiring)
+
+    @cached_property
     def definitions(self) -> dict[Tensor, Stage]:
         return {stage.output: stage for stage in self.stages}
 
-    @property
+    @cached_property
     def bytes(self) -> int:
         return sum(tensor.bytes for tensor in (*self.inputs, *self.outputs))
 
@@ -72,7 +77,7 @@ class Call:
 
     @staticmethod
     def of(
-        stages: Sequence[Stage],
+        stages: Sequence[Wired],
         outputs: Sequence[Tensor],
         *,
         constants: Collection[Tensor] = (),
@@ -81,35 +86,26 @@ class Call:
         final: Collection[Tensor] = (),
         covers: Sequence[str] = (),
     ) -> Call:
-        """The kernel's tensors are row-major: where `layouts` orders a tensor otherwise, its shape is permuted."""
+        """`stages` are anonymous. The kernel's tensors are row-major, so `layouts` permute their shapes."""
         computes = tuple(stage.output for stage in stages)
-        read = dict.fromkeys(tensor for stage in stages for tensor in stage.inputs)
-        inputs = tuple(tensor for tensor in read if tensor not in computes)
+        read = dict.fromkeys(tensor for stage in stages for tensor in stage.operands)
+        computed = set(computes)
+        inputs = tuple(tensor for tensor in read if tensor not in computed)
         canonical = {
-            tensor: replace(in_order(tensor, layouts), name=f"{prefix}{number}")
+            tensor: _numbered(prefix, number, in_order(tensor, layouts).shape, tensor.dtype)
             for prefix, tensors in (("t", computes), ("in", inputs), ("out", outputs))
             for number, tensor in enumerate(tensors)
         }
-
-        def anonymous(part: Node) -> Node:
-            if not isinstance(part, Load):
-                return part
-            order = layouts.get(part.tensor, range(part.tensor.rank))
-            return Load(canonical[part.tensor], tuple(part.indices[n] for n in order), part.dtype)
-
-        def canonical_stage(stage: Stage) -> Stage:
-            output, body = canonical[stage.output], rewrite(stage.body, anonymous)
-            if (order := layouts.get(stage.output)) is None:
-                return Stage(output, stage.axes, body)
-            axes = axes_over("i", output.shape)
-            return Stage(
-                output, axes, substitute(body, {stage.axes[n]: a for n, a in zip(order, axes, strict=True)})
-            )
-
-        bodies = tuple(map(canonical_stage, stages))
+        wiring = tuple(
+            Wired(s.formula, s.formal, tuple([canonical[t] for t in s.operands]), canonical[s.output])
+            for s in stages
+        )
         known = {canonical[tensor]: structure[tensor] for tensor in inputs if tensor in structure}
         described = (
-            [(str(stage.output), stage.axes, fingerprint(stage.body)) for stage in bodies],
+            [
+                (fingerprint(w.formula.body), w.output.name, w.output.shape, [t.name for t in w.operands])
+                for w in wiring
+            ],
             [tensor in constants for tensor in inputs],
             [tensor in final for tensor in outputs],
             *[(tensor.name, each.digest) for tensor, each in known.items()],
@@ -117,10 +113,15 @@ class Call:
         kernel = Kernel(
             key=sha256(repr(described).encode()).hexdigest()[:32],
             inputs=tuple(canonical[tensor] for tensor in inputs),
-            stages=bodies,
+            wiring=wiring,
             outputs=tuple(canonical[tensor] for tensor in outputs),
             final=frozenset(canonical[tensor] for tensor in outputs if tensor in final),
             constants=frozenset(canonical[tensor] for tensor in inputs if tensor in constants),
             structure=known,
         )
         return Call(kernel, inputs, tuple(outputs), computes, tuple(covers))
+
+
+@lru_cache(maxsize=1 << 14)
+def _numbered(prefix: str, number: int, shape: Shape, dtype: DType) -> Tensor:
+    return Tensor(f"{prefix}{number}", shape, dtype)

@@ -9,6 +9,7 @@ from typing import Any
 
 from tuner.fusion.kernel import Kernel
 from tuner.fusion.structure import Structure
+from tuner.fusion.wiring import Wired
 from tuner.graph import expr, index, reduction
 from tuner.graph.node import Node
 from tuner.graph.reduction import Steps
@@ -74,7 +75,7 @@ def load_kernel(text: str) -> Kernel:
     return Kernel(
         key,
         inputs,
-        tuple(Stage(*stage) for stage in stages),
+        tuple(Wired.of(Stage(*stage)) for stage in stages),
         outputs,
         frozenset(final),
         frozenset(constants),

@@ -26,14 +26,14 @@ def _divide(a: Array, b: Array) -> Any:
     return a / b if np.result_type(a).kind == "f" else (a - np.fmod(a, b)) // b
 
 
-_LIBRARY_CALL = 250  # libm, once for each lane
+LIBRARY_CALL = 250  # libm, once for each lane
 
 PRIMITIVES = {
     "add": Primitive(np.add),
     "sub": Primitive(np.subtract),
     "mul": Primitive(np.multiply),
     "div": Primitive(_divide, 8),
-    "rem": Primitive(np.fmod, _LIBRARY_CALL),  # takes the dividend's sign; an integer remainder by 0 is 0
+    "rem": Primitive(np.fmod, LIBRARY_CALL),  # takes the dividend's sign; an integer remainder by 0 is 0
     "fma": Primitive(lambda a, b, c: a * b + c),
     "neg": Primitive(np.negative),
     "abs": Primitive(np.abs),
@@ -47,20 +47,20 @@ PRIMITIVES = {
     "log": Primitive(np.log, 22),
     "tanh": Primitive(np.tanh, 24),
     "erf": Primitive(special.erf, 26),
-    "pow": Primitive(np.power, _LIBRARY_CALL),
-    "expm1": Primitive(np.expm1, _LIBRARY_CALL),
-    "log1p": Primitive(np.log1p, _LIBRARY_CALL),
-    "sin": Primitive(np.sin, _LIBRARY_CALL),
-    "cos": Primitive(np.cos, _LIBRARY_CALL),
-    "tan": Primitive(np.tan, _LIBRARY_CALL),
-    "asin": Primitive(np.arcsin, _LIBRARY_CALL),
-    "acos": Primitive(np.arccos, _LIBRARY_CALL),
-    "atan": Primitive(np.arctan, _LIBRARY_CALL),
-    "sinh": Primitive(np.sinh, _LIBRARY_CALL),
-    "cosh": Primitive(np.cosh, _LIBRARY_CALL),
-    "asinh": Primitive(np.arcsinh, _LIBRARY_CALL),
-    "acosh": Primitive(np.arccosh, _LIBRARY_CALL),
-    "atanh": Primitive(np.arctanh, _LIBRARY_CALL),
+    "pow": Primitive(np.power, LIBRARY_CALL),
+    "expm1": Primitive(np.expm1, LIBRARY_CALL),
+    "log1p": Primitive(np.log1p, LIBRARY_CALL),
+    "sin": Primitive(np.sin, LIBRARY_CALL),
+    "cos": Primitive(np.cos, LIBRARY_CALL),
+    "tan": Primitive(np.tan, LIBRARY_CALL),
+    "asin": Primitive(np.arcsin, LIBRARY_CALL),
+    "acos": Primitive(np.arccos, LIBRARY_CALL),
+    "atan": Primitive(np.arctan, LIBRARY_CALL),
+    "sinh": Primitive(np.sinh, LIBRARY_CALL),
+    "cosh": Primitive(np.cosh, LIBRARY_CALL),
+    "asinh": Primitive(np.arcsinh, LIBRARY_CALL),
+    "acosh": Primitive(np.arccosh, LIBRARY_CALL),
+    "atanh": Primitive(np.arctanh, LIBRARY_CALL),
     "lt": Primitive(np.less, compares=True),
     "le": Primitive(np.less_equal, compares=True),
     "eq": Primitive(np.equal, compares=True),

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cached_property
 from math import prod
-from typing import Any
+from typing import Any, cast
 
 import ml_dtypes
 import numpy as np
@@ -74,15 +75,21 @@ class Tensor:
     fill: Scalar | None = None
     """The value of every element, if the graph spells it out. Such a tensor takes no memory."""
 
+    def __post_init__(self) -> None:
+        vars(self)["_hash"] = hash((self.name, self.shape))
+
+    def __hash__(self) -> int:
+        return cast(int, vars(self)["_hash"])
+
     @property
     def rank(self) -> int:
         return len(self.shape)
 
-    @property
+    @cached_property
     def elements(self) -> int:
         return prod(self.shape)
 
-    @property
+    @cached_property
     def bytes(self) -> int:
         return self.elements * self.dtype.size
 

@@ -59,7 +59,7 @@ def products_in(*roots: Node) -> tuple[Reduce, ...]:
 
 @lru_cache(maxsize=4096)
 def count_products(kernel: Kernel) -> int:
-    return sum(len(_products_of(stage)) for stage in kernel.stages)
+    return sum(len(_products_of(wired.formula)) for wired in kernel.wiring)
 
 
 @lru_cache(maxsize=4096)

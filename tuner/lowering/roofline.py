@@ -52,7 +52,7 @@ def estimate(work: Workload, kernel: Kernel, device: Device) -> Estimate:
 def rough_estimate(kernel: Kernel, device: Device) -> Estimate:
     """Without a schedule: as if every vector were full, and little recomputed."""
     rates, products = device.roofline, count_products(kernel)
-    issues = sum(_rough_issues(stage) for stage in kernel.stages) * _CHAINING ** max(products - 1, 0)
+    issues = sum(_rough_issues(wired.formula) for wired in kernel.wiring) * _CHAINING ** max(products - 1, 0)
     compute = issues / device.lanes / rates.issues_per_us
     resident = kernel.bytes <= device.l2_bytes * device.threads
     memory = kernel.bytes / (rates.l2_bytes_per_us if resident else _far_rate(kernel, device))

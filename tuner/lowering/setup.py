@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from tuner.fusion.kernel import Kernel
 from tuner.fusion.rewrites import Rewrites, forms
+from tuner.fusion.wiring import Wired
 from tuner.graph.node import fingerprint
 from tuner.graph.stage import Stage
 from tuner.graph.tensor import Tensor
@@ -51,6 +52,7 @@ def setup_schedule(kernel: Kernel, like: Schedule) -> Schedule:
 def _of_stages(kernel: Kernel, stages: Sequence[Stage], constants: Collection[Tensor]) -> Kernel:
     defined = {stage.output for stage in stages}
     inputs = dict.fromkeys(tensor for stage in stages for tensor in stage.inputs if tensor not in defined)
+    wiring = tuple(map(Wired.of, stages))
     return replace(
-        kernel, inputs=tuple(inputs), stages=tuple(stages), constants=frozenset(inputs.keys() & constants)
+        kernel, inputs=tuple(inputs), wiring=wiring, constants=frozenset(inputs.keys() & constants)
     )

@@ -5,6 +5,7 @@ from dataclasses import replace
 from hashlib import sha256
 
 from tuner.fusion.kernel import Kernel
+from tuner.fusion.wiring import Wired
 from tuner.graph.node import fingerprint
 from tuner.graph.stage import Stage
 from tuner.graph.tensor import Array, Tensor
@@ -26,7 +27,7 @@ def derive(kernel: Kernel, stages: Sequence[Stage], tables: Mapping[Tensor, Arra
         kernel,
         key=sha256(repr(described).encode()).hexdigest()[:32],
         inputs=(*kernel.inputs, *tables),
-        stages=live,
+        wiring=tuple(map(Wired.of, live)),
         constants=kernel.constants.union(tables),
         tables={**kernel.tables, **tables},
     )
