@@ -9,7 +9,7 @@ def test_without_a_compiler_tuning_says_so_and_predicting_works(monkeypatch, cc)
     monkeypatch.setenv("CC", cc)
     with pytest.raises(tuner.UnavailableError, match=r"C compiler.*Install GCC or Clang"):
         tuner.tune(reshape_sum(), budget=1)
-    assert tuner.predict(reshape_sum()).plans["best"].source == "analytic"
+    assert tuner.predict(reshape_sum()).plans["best"].source == "predicted"
 
 
 def test_a_compiler_without_openmp_gives_one_thread_and_says_so(monkeypatch, tmp_path):

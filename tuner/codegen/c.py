@@ -63,6 +63,17 @@ def print_model(
     return _files(program, {routine: name for routine, (name, _) in named.items()}, kernels, bound, nonzeros)
 
 
+def print_models(programs: Mapping[str, Program]) -> dict[str, str]:
+    """One source for several programs. Each has the functions of `model.h`, with its name in place of `model`."""
+    parts = [_prelude(next(iter(programs.values())))]
+    for model, program in programs.items():
+        names = {routine: f"{model}_{name}" for routine, (name, _) in name_routines(program).items()}
+        kernels = "".join(_function(name, routine, ()) for routine, name in names.items())
+        source = _files(program, names, kernels, {}, {}, prelude="")["model.c"]
+        parts.append(template("one_of_many.c").substitute(name=model, source=source))
+    return {"model.c": "".join(parts), "model.h": ""}
+
+
 def print_parts(
     program: Program, bound: Mapping[Tensor, bytes] = {}, nonzeros: Mapping[Tensor, bytes] = {}
 ) -> tuple[dict[str, str], list[str]]:
@@ -90,6 +101,7 @@ def _files(
     kernels: str,
     bound: Mapping[Tensor, bytes],
     nonzeros: Mapping[Tensor, bytes],
+    prelude: str | None = None,
 ) -> dict[str, str]:
     places = _places(program, bound)
 
@@ -101,7 +113,7 @@ def _files(
         return "".join(lines)
 
     source = template("model.c").substitute(
-        prelude=_prelude(program),
+        prelude=_prelude(program) if prelude is None else prelude,
         constants=len(program.constants),
         workspace_bytes=program.workspace.bytes,
         scratch_bytes=program.scratch_bytes,

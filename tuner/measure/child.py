@@ -54,12 +54,13 @@ class _Model:
 
     def __init__(self, step: Step, arrays: _Arrays, threads: int) -> None:
         library = CDLL(step["library"])
-        library.model_bytes.restype, library.model_create_in.restype = c_size_t, c_void_p
-        self.memory = GuardedBuffer(library.model_bytes(threads))
+        size, create, run = (library[f"{step['model']}_{name}"] for name in ("bytes", "create_in", "run"))
+        size.restype, create.restype = c_size_t, c_void_p
+        self.memory = GuardedBuffer(size(threads))
         self.memory.poison()
         constants = arrays.addresses(step["constants"])
-        self.address = library.model_create_in(c_void_p(self.memory.address), threads, constants)
-        self.run = cast(library.model_run, c_void_p)
+        self.address = create(c_void_p(self.memory.address), threads, constants)
+        self.run = cast(run, c_void_p)
 
 
 class Server:
@@ -130,7 +131,7 @@ class Server:
         return float(self._harness.time_steps(native, c_int(len(native)), c_long(repeats)))
 
     def _racing(self, step: Step) -> _Model:
-        key = step["library"], *step["constants"]
+        key = step["library"], step["model"], *step["constants"]
         model = self._raced.pop(key) if key in self._raced else _Model(step, self._timed, self._threads)
         self._raced[key] = model
         return model

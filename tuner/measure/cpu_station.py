@@ -10,15 +10,16 @@ from tuner.lowering.program import Program
 from tuner.measure.compiler import Compiler, flags_for
 from tuner.measure.failure import Failure
 from tuner.measure.host import available_memory
-from tuner.measure.libraries import build_library
+from tuner.measure.libraries import build_library, build_together
 from tuner.measure.runner import LONGEST_RUN, Runner
-from tuner.measure.station import Build
+from tuner.measure.station import Build, BuildTogether
 from tuner.target.device import Device, Roofline
 
 
 class CpuStation:
     def __init__(self, compiler: Compiler, device: Device, folder: Path) -> None:
         self._compiler, self._device = compiler, device
+        self.build_together: BuildTogether | None = partial(build_together, compiler, device)
         source = (files("tuner.measure") / "harness.c").read_text(encoding="utf-8")
         try:
             harness = compiler.build(

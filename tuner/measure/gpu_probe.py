@@ -55,4 +55,4 @@ def _step(cubin: Path, function: str, grid: int, size: int) -> Step:
     launch = {"function": function, "grid": grid, "block": _BLOCK, "shared_bytes": 0}
     plan = {"memory_bytes": size, "setup": [], "run": [launch | {"arguments": [["memory", 0]]}]}
     Path(library).with_suffix(".json").write_text(json.dumps(plan))
-    return Step(library=str(library), inputs=[], constants=[], outputs=[])
+    return Step(library=str(library), model="model", inputs=[], constants=[], outputs=[])

@@ -17,11 +17,13 @@ from tuner.measure.gpu_limits import require_fit
 from tuner.measure.gpu_probe import probe_gpu
 from tuner.measure.nvrtc import Nvrtc, NvrtcPool
 from tuner.measure.runner import Runner
-from tuner.measure.station import Build
+from tuner.measure.station import Build, BuildTogether
 from tuner.target.device import Device, Roofline
 
 
 class GpuStation:
+    build_together: BuildTogether | None = None
+
     def __init__(self, nvrtc: Nvrtc, device: Device, folder: Path) -> None:
         self._device, self._folder, self._pool = device, folder, NvrtcPool(nvrtc, device)
         self.runner = Runner("tuner.measure.gpu_child", device.l2_bytes, errors=folder / "stderr")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +14,7 @@ import numpy as np
 from tuner.graph.tensor import Array, Tensor
 from tuner.lowering.program import Program
 from tuner.measure.blas import wait_for_blas
+from tuner.measure.builds import Builds
 from tuner.measure.compiler import LONGEST_COMPILE, Compiler
 from tuner.measure.cpu_station import CpuStation
 from tuner.measure.failure import Failure
@@ -34,6 +35,8 @@ _SECONDS_PER_BYTE = 2e-8
 class Executable:
     library: Path
     program: Program
+    model: str = "model"
+    """What the names of its functions begin with."""
 
 
 @contextmanager
@@ -55,10 +58,9 @@ def open_lab(compiler: Compiler | Nvrtc, device: Device) -> Iterator[Lab]:
 
 class Lab:
     def __init__(self, station: Station, folder: Path, builders: ThreadPoolExecutor) -> None:
-        self._station, self._folder, self._builders = station, folder, builders
+        self._station, self._folder = station, folder
         self.runner = station.runner
-        self._libraries: dict[str, Future[Path]] = {}
-        self._builds = 0
+        self.builds = Builds(station, folder, builders)
         self._arrays: dict[int, tuple[Array, str]] = {}
         self._results: dict[Tensor, str] = {}
 
@@ -66,18 +68,16 @@ class Lab:
         wait_for_blas()
         return self._station.measure_roofline()
 
-    def start_compiling(self, program: Program, limit: float = LONGEST_COMPILE) -> Future[Path]:
-        """On a free core. Wait for every library before timing anything. Equal sources are built once."""
-        build = self._station.build_of(program)
-        earlier = self._libraries.get(build.key)
-        if earlier is None or (earlier.done() and earlier.exception()):
-            self._builds += 1
-            folder = self._folder / f"build{self._builds}"
-            self._libraries[build.key] = self._builders.submit(build.run, folder, limit)
-        return self._libraries[build.key]
+    def start_compiling(self, program: Program) -> None:
+        """On a free core. Wait for every library before timing anything."""
+        self.builds.order(program, LONGEST_COMPILE)
+        self.builds.dispatch(LONGEST_COMPILE)
 
     def compile(self, program: Program) -> Executable:
-        return Executable(self.start_compiling(program).result(), program)
+        library = self.builds.order(program, LONGEST_COMPILE)
+        self.builds.dispatch(LONGEST_COMPILE)
+        path, model = library.result()
+        return Executable(path, program, model)
 
     def check(self, executable: Executable, sample: Sample, limit: float = LONGEST_RUN) -> float:
         """Raises Failure unless one run gives the sample's outputs. Returns that cold run's milliseconds."""
@@ -124,6 +124,7 @@ class Lab:
             steps.append(
                 Step(
                     library=str(executable.library),
+                    model=executable.model,
                     inputs=inputs,
                     constants=[self._file(sample.value(tensor)) for tensor in program.constants],
                     outputs=[(written[tensor], tensor.bytes) for tensor in program.outputs],

@@ -5,7 +5,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache, lru_cache
 from pathlib import Path
 
-from tuner.codegen.c import print_model, print_parts
+from tuner.codegen.c import print_model, print_models, print_parts
 from tuner.graph.tensor import Tensor
 from tuner.lowering.program import Program
 from tuner.measure.compiler import LONGEST_COMPILE, Compiler, flags_for
@@ -39,6 +39,12 @@ def build_library(
         wait(started)  # nothing may compile while the next candidate is timed
         raise
     return compiler.build(folder, files, flags, limit, objects)
+
+
+def build_together(
+    compiler: Compiler, device: Device, programs: Mapping[str, Program], folder: Path, limit: float
+) -> Path:
+    return compiler.build(folder, print_models(programs), flags_for(device), limit)
 
 
 @lru_cache(maxsize=2048)

@@ -14,6 +14,8 @@ class Step(TypedDict):
     """One run of one program. Arrays are named by their files."""
 
     library: str
+    model: str
+    """What the names of its functions begin with."""
     inputs: list[str]
     constants: list[str]
     outputs: list[tuple[str, int]]
