@@ -134,16 +134,19 @@ class OuterChoices:
 
     def _choose_memory_hints(self, choose: Chooser, schedule: Schedule) -> Schedule:
         survey, kernel, device = self.survey, self.survey.kernel, self.device
+        # A sum of gathered rows shares its indices as a product shares an operand, but it is bound by memory.
+        factors = survey.contraction.operands if survey.contraction else []
+        is_product = sum(read.dtype.is_float for read in factors) > (1 if survey.gathers else 0)
         if survey.has_guards:
             schedule = schedule.with_(peel=choose.field("peel", [False], True))
         if any(tensor.bytes > device.l2_bytes for tensor in kernel.final):
             overflows = kernel.bytes > device.l3_bytes // 2
             schedule = schedule.with_(
-                stream=choose.field("stream", [False, True], overflows and not survey.contraction)
+                stream=choose.field("stream", [False, True], overflows and not is_product)
             )
         if kernel.bytes > device.l2_bytes and (survey.reductions or survey.gathers):
             far = kernel.bytes > device.l2_bytes * device.threads
             schedule = schedule.with_(
-                prefetch=choose.field("prefetch", [0, 1, 2, 8], int(far and not survey.contraction))
+                prefetch=choose.field("prefetch", [0, 1, 2, 8], int(far and not is_product))
             )
         return schedule
