@@ -82,7 +82,9 @@ def predict(graph: Graph, *, inputs: Arrays | None = None, **options: object) ->
     chosen, flow = Options.of(**options), Dataflow(graph)
     constraints = constraints_of(flow, chosen)
     require_room_to_run(flow)
-    with Session(constraints, Site.described(chosen), chosen, _inputs(graph, inputs)) as session:
+    with Session(
+        constraints, Site.described(chosen), chosen, _inputs(graph, inputs), builds=False
+    ) as session:
         return session.report()
 
 

@@ -31,5 +31,6 @@ def upgrade() -> None:
     )
     op.create_index("ix_duels_graph_key", "duels", ["graph_key"])
     op.add_column("models", sa.Column("kernel_content", sa.LargeBinary))
+    op.add_column("models", sa.Column("doubt_content", sa.LargeBinary))
     op.add_column("models", sa.Column("origin", sa.String(64), nullable=False, server_default="trained"))
     op.add_column("models", sa.Column("status", sa.String(16), nullable=False, server_default="spare"))

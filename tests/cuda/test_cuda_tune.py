@@ -135,7 +135,7 @@ def test_a_tune_on_the_synthetic_clock(nvrtc, fake_gpu, tmp_path, monkeypatch):
     with pytest.raises(tuner.UnavailableError, match="is sm_80, not sm_90"):
         tuner.tune(graph, arch="sm_90")
     assert tuner.predict(graph, target="cuda").plans == report.plans
-    assert tuner.predict(graph).plans["best"].source == "analytic"
+    assert tuner.predict(graph).plans["best"].source == "predicted"
     monkeypatch.setenv("FAKE_GPU_LACKS", "device")
     assert tuner.predict(graph, target="cuda", device=name).plans == report.plans
     with pytest.raises(tuner.UnavailableError, match="shows no GPU"):

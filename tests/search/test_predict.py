@@ -7,23 +7,43 @@ import tuner
 from tests.random_graphs import random_graph
 from tests.search.graphs import bag, rows_of
 from tuner.graph.builder import GraphBuilder
+from tuner.lowering.space import Space
 
 
-def test_an_empty_log_gives_estimates_and_runs_nothing(monkeypatch):
+def test_a_fresh_install_predicts_with_the_starter_model_and_runs_nothing(monkeypatch):
     monkeypatch.delattr(subprocess, "Popen")
     report = tuner.predict(bag(bags=100_000))
+    (row,) = report.fusions
+    assert {plan.source for plan in report.plans.values()} == {row.source} == {"predicted"}
+    assert report.model.trained_on >= 15_000
+    assert row.interval[0] < row.speedup < row.interval[1] and row.speedup > 2
+
+
+def test_a_target_with_no_model_gets_the_roofline_and_says_so():
+    report = tuner.predict(bag(bags=100_000), arch="sm_90")
     assert {plan.source for plan in report.plans.values()} == {report.fusions[0].source} == {"analytic"}
     assert report.model is None
-    assert report.fusions[0].speedup > 2
 
 
-def test_the_model_learns_what_the_roofline_does_not_know(simulated):
-    before = tuner.predict(bag(bags=70)).plans["best"].ms
-    tuned = tuner.tune(bag(), budget=30)  # in which every kernel takes 1 ms
-    report = tuner.predict(bag(bags=70))
-    assert report.model == tuned.model and report.model.trained_on >= 12
-    assert report.plans["best"].source == report.fusions[0].source == "predicted"
-    assert before < 0.05 and 0.5 < report.plans["best"].ms < 2
+def long_chain(last):
+    g = GraphBuilder("graph")
+    value = g.input("x", [512, 256])
+    for number in range(14):
+        value = g.add("tanh" if number % 2 else "gelu", value, name=f"step{number}")
+    return g.finish(last(g, value))
+
+
+def test_a_large_graph_is_predicted_without_one_draft(monkeypatch):
+    monkeypatch.delattr(Space, "draft")
+    report = tuner.predict(long_chain(lambda g, x: g.add("sum", x, axis=1)))
+    assert {row.source for row in report.fusions} == {"predicted"}
+    assert all("saves writing and rereading 512 KiB" in row.reason for row in report.fusions)
+
+
+def test_a_sketch_sees_that_a_gather_recomputes_its_table():
+    graph = long_chain(lambda g, x: g.add("gather", x, g.input("ids", [16384], "int64"), name="rows"))
+    row = rows_of(tuner.predict(graph))["step13", "rows"]
+    assert row.speedup < 0.8 and "recomputes values" in row.reason
 
 
 @pytest.mark.parametrize("seed", range(25))

@@ -226,6 +226,6 @@ def test_progress_can_end_a_search_and_its_trials_stay(simulated):
 def test_a_spent_budget_still_gives_a_checked_plan_and_claims_no_measurement(tmp_path, monkeypatch):
     monkeypatch.setattr("tuner.search.clock.Clock.elapsed", 100)
     report = tuner.tune(bag(), budget=1, export=tmp_path)
-    assert report.fusions[0].source == "analytic"
+    assert report.fusions[0].source == "predicted"
     assert "over the budget" in report.notes[-2] and "raise --budget" in report.notes[-1]
     assert '"checked": true' in (tmp_path / "manifest.json").read_text()

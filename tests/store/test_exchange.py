@@ -118,7 +118,7 @@ def test_older_rows_do_not_outrank_newer_ones(engine, tmp_path):
     import_log(engine, write(tmp_path / "ours", *measured_on(2, 4)))
     import_log(engine, write(tmp_path / "theirs", *measured_on(5, 1, 3)))
     log, kernel = TuningLog(engine, DEVICE), SimpleNamespace(key=first("trial")["kernel_key"])
-    assert [trial.ms for trial in log.trials_of(kernel)] == [1, 2, 3, 4, 5]
+    assert [trial.ms for trial in log.trials_of([kernel])[kernel.key]] == [1, 2, 3, 4, 5]
     assert [tuning.budget for tuning in log.tunings_of(GRAPH)] == [5, 4, 3, 2, 1]
     assert not import_log(engine, tmp_path / "ours").added
 

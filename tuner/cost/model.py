@@ -1,94 +1,78 @@
-"""An xgboost model of how far a kernel's time lies from its roofline estimate."""
+"""The cost model: three sets of trees, for schedules, for kernels, and for the doubt of a verdict."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from math import log2
-from typing import TYPE_CHECKING
-from zlib import crc32
 
 import numpy as np
 
-from tuner.cost.features import FEATURE_NAMES
+from tuner.cost.doubt_model import SPEEDUP, contest_row, doubts
+from tuner.cost.kernel_features import kernel_features
+from tuner.cost.kernel_model import drafted_rows, sketched_rows
+from tuner.cost.schedule_features import schedule_features
+from tuner.cost.trees import Trees
+from tuner.fusion.kernel import Kernel
 from tuner.graph.tensor import Array
+from tuner.lowering.space import Draft
+from tuner.measure.statistics import Ratio
+from tuner.target.device import Device
 
-if TYPE_CHECKING:
-    from xgboost import Booster
-
-FEWEST_EXAMPLES = 8
 ROOFLINE_SPREAD = 2.5
 """The factor by which a roofline estimate is taken to be off. docs/cost-model.md says how well it holds."""
 
-_FEWEST_HELD_OUT_KERNELS = 4
-_ROUNDS = 100
-_PARAMETERS = {
-    "objective": "reg:squarederror",
-    "max_depth": 5,
-    "eta": 0.08,
-    "min_child_weight": 2,
-    "colsample_bynode": 0.5,
-    "base_score": 0,
-    "nthread": 1,  # idle threads spin, and would disturb the timings
-    "seed": 0,
-}
-
-FeatureRow = Mapping[str, float]
-
 
 @dataclass(frozen=True)
-class Example:
-    kernel_key: str
-    features: FeatureRow
+class Outlook:
+    """What the model expects of a kernel once it is tuned, and what it saw."""
+
     ms: float
+    row: Array
 
 
 @dataclass(frozen=True)
 class CostModel:
-    content: bytes
-    """In UBJSON."""
+    schedules: Trees
+    kernels: Trees
+    doubt: Trees
+    reach: tuple[float, float]
+    """In units of the doubt: how far below and above a predicted speed-up 95% of the held-out ones lay."""
     trained_on: int
-    spread: float = ROOFLINE_SPREAD
-    """95% of the times of kernels that it was not trained on lie within this factor of its prediction."""
     id: int | None = None
     """In the store."""
 
-    @staticmethod
-    def train(examples: Sequence[Example]) -> CostModel:
-        import xgboost
+    def outlooks(
+        self, kernels: Sequence[Kernel], starts: Sequence[Draft | None], device: Device
+    ) -> list[Outlook]:
+        """From their sketches, and from the likeliest start of each that was drafted."""
+        sketches = np.array([kernel_features(kernel, device) for kernel in kernels], np.float32)
+        rows = sketched_rows(sketches)
+        if any(drafted := [start is not None for start in starts]):
+            drafts = _rows_of([start for start in starts if start], device)
+            rows[drafted] = drafted_rows(sketches[drafted], drafts, self.schedules.log_ms(drafts))
+        return list(map(Outlook, np.exp2(self.kernels.log_ms(rows)).tolist(), rows))
 
-        labels = [log2(example.ms) - example.features["estimate_log_ms"] for example in examples]
-        data = xgboost.DMatrix(
-            _matrix([e.features for e in examples]), labels, feature_names=FEATURE_NAMES, nthread=1
-        )
-        return CostModel(bytes(xgboost.train(_PARAMETERS, data, _ROUNDS).save_raw("ubj")), len(examples))
+    def speedups(self, contests: Sequence[tuple[Sequence[Outlook], Sequence[Outlook]]]) -> list[Ratio]:
+        """Each contest is its fused kernels and its split ones."""
+        rows = np.array([_row_of(fused, split) for fused, split in contests])
+        ends = np.exp2([rows[:, SPEEDUP], *self.intervals(rows)])
+        return [Ratio(value=value, low=low, high=high) for value, low, high in ends.T.tolist()]
 
-    def predict_ms(self, rows: Sequence[FeatureRow]) -> list[float]:
-        corrections = self._booster.inplace_predict(_matrix(rows), validate_features=False)
-        return [2 ** (row["estimate_log_ms"] + float(c)) for row, c in zip(rows, corrections, strict=True)]
-
-    @cached_property
-    def _booster(self) -> Booster:
-        import xgboost
-
-        booster = xgboost.Booster({"nthread": 1})
-        booster.load_model(bytearray(self.content))
-        booster.set_param({"nthread": 1})
-        return booster
+    def intervals(self, contest_rows: Array) -> Array:
+        """In logarithms: a row of lower ends, and one of upper ends."""
+        return np.asarray(contest_rows[:, SPEEDUP] + np.vstack(self.reach) * doubts(self.doubt, contest_rows))
 
 
-def held_out_spread(examples: Sequence[Example]) -> float:
-    """Holds out a quarter of the kernels, whole. With too few to judge by, the roofline's spread stands."""
-    held_out = [example for example in examples if crc32(example.kernel_key.encode()) % 4 == 0]
-    keys = {example.kernel_key for example in held_out}
-    training = [example for example in examples if example.kernel_key not in keys]
-    if len(keys) < _FEWEST_HELD_OUT_KERNELS or len(training) < FEWEST_EXAMPLES:
-        return ROOFLINE_SPREAD
-    predicted = CostModel.train(training).predict_ms([example.features for example in held_out])
-    errors = np.abs(np.log2(np.divide(predicted, [example.ms for example in held_out])))
-    return float(2 ** np.quantile(errors, 0.95))
+def schedule_ms(trees: Trees | None, drafts: Sequence[Draft], device: Device) -> list[float]:
+    """By the roofline, if there are no trees."""
+    if trees is None or not drafts:
+        return [draft.estimate.ms for draft in drafts]
+    return [2**time for time in trees.log_ms(_rows_of(drafts, device)).tolist()]
 
 
-def _matrix(rows: Sequence[FeatureRow]) -> Array:
-    return np.array([[row[name] for name in FEATURE_NAMES] for row in rows], np.float32)
+def _rows_of(drafts: Sequence[Draft], device: Device) -> Array:
+    return np.array([schedule_features(draft, device) for draft in drafts], np.float32)
+
+
+def _row_of(fused: Sequence[Outlook], split: Sequence[Outlook]) -> Array:
+    both = [*fused, *split]
+    rows, times = np.array([each.row for each in both]), np.log2([each.ms for each in both])
+    return contest_row(rows, times, range(len(fused)), range(len(fused), len(both)))

@@ -22,11 +22,8 @@ FORMATS = ("onnx", "json", "relay", "relax")
 _JSON_START = re.compile(rb"[\xef\xbb\xbf\xfe\xff\0\s]*(\{|\[(?!\0*[A-Za-z]|[\d\0]+[-:]))")
 _PROTOBUF_START = b"\x08"  # the tag of an ONNX model's first field
 _MISTAKES = {
-    (b"\xff\xfe", b"\xfe\xff"): "the file is UTF-16, as PowerShell's > writes it; save it as UTF-8",
-    (b"version https://git-lfs",): "the file is a Git LFS pointer; fetch the model with `git lfs pull`",
-    (
-        b"PK\x03\x04",
-    ): "the file is a zip archive, such as a PyTorch checkpoint; unpack it, or export it to ONNX",
+    b"version https://git-lfs": "the file is a Git LFS pointer; fetch the model with `git lfs pull`",
+    b"PK\x03\x04": "the file is a zip archive, such as a PyTorch checkpoint; unpack it, or export it to ONNX",
 }
 
 
@@ -68,8 +65,8 @@ def read_graph(
     bindings = Bindings(dims, const, constants)
     if format == "json" or (format is None and _JSON_START.match(data)):
         return read_json(data, name, bindings)
-    for starts, mistake in _MISTAKES.items():
-        if data.startswith(starts):
+    for start, mistake in _MISTAKES.items():
+        if data.startswith(start):
             raise InputError(mistake)
     is_onnx = data.startswith(_PROTOBUF_START) or text_syntax(data)
     may_be_paste = format in ("relay", "relax") or (format is None and not is_onnx)

@@ -1,7 +1,7 @@
 """What a scheduled kernel asks of a machine, counted from its nests."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from math import ceil, log2, prod
 
@@ -9,11 +9,12 @@ from tuner.fusion.kernel import Kernel
 from tuner.graph.expr import Apply, Load, Lookup, Within
 from tuner.graph.index import Axis, Clamp, Div, Index, Mod, flatten
 from tuner.graph.node import Node, find, postorder, substitute
-from tuner.graph.primitives import PRIMITIVES
+from tuner.graph.primitives import LIBRARY_CALL, PRIMITIVES
 from tuner.graph.reduction import Loop, Nest, Reduce
 from tuner.graph.stage import Stage
 from tuner.lowering.nests import Each, Fetch, Folding, Store, Tile
 from tuner.lowering.sites import Path, copies, executions, is_parallel, iterations, sites, vector_loop
+from tuner.lowering.texture import Texture, count_texture
 from tuner.lowering.traffic import WITHIN_STEP, Access, in_steps, misses, step_strides, typical_stride
 from tuner.lowering.transposes import is_worth_transposing
 from tuner.target.device import Device
@@ -62,6 +63,10 @@ class Workload:
     l2_miss_runs: int = 0
     tasks: int = 1
     threads: int = 1
+    library_calls: float = 0
+    """The part of `arithmetic` that is done one lane at a time."""
+    l1_miss_runs: int = 0
+    texture: Texture = field(default_factory=Texture)
 
 
 def cost_of(part: Node) -> float:
@@ -126,7 +131,7 @@ def count_workload(root: Each, device: Device, peel: bool) -> Workload:
             path, axes = path + part.loops, axes.union(part.binds())
         runs = repeats * executions(path, axes)
         if access := _access(part, path, device):
-            accesses.append(replace(access, repeats=repeats))
+            accesses.append((replace(access, repeats=repeats), isinstance(part, Store | Tile)))
             _count_access(work, access, runs, peel)
         if isinstance(part, Reduce):
             work.arithmetic += runs * update_cost(part)
@@ -134,7 +139,8 @@ def count_workload(root: Each, device: Device, peel: bool) -> Workload:
         elif isinstance(part, Div | Mod | Lookup) or (isinstance(part, Clamp | Within) and not peel):
             work.indexing += runs * (8 if vector_loop(path, axes) else 2)
         else:
-            work.arithmetic += runs * cost_of(part)
+            work.arithmetic += runs * (cost := cost_of(part))
+            work.library_calls += runs * cost * (cost >= LIBRARY_CALL)
         issued[path] += work.arithmetic + work.moves / 2 + work.scattered - before
     for path, live in accumulators.items():
         if path in issued and not any(
@@ -143,8 +149,10 @@ def count_workload(root: Each, device: Device, peel: bool) -> Workload:
             work.stalls += max(iterations(path) * _LATENCY - issued[path], 0)
             work.spills += 2 * iterations(path) * max(live + live**0.5 + 2 - device.registers, 0)
             work.accumulators = max(work.accumulators, live)
-    work.l1_miss_bytes, _ = misses(accesses, device.l1_bytes)
-    work.l2_miss_bytes, work.l2_miss_runs = misses(accesses, device.l2_bytes)
+    moved = [access for access, _ in accesses]
+    work.l1_miss_bytes, work.l1_miss_runs = misses(moved, device.l1_bytes)
+    work.l2_miss_bytes, work.l2_miss_runs = misses(moved, device.l2_bytes)
+    work.texture = count_texture(located, accesses, issued)
     return work
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tuner.fusion.dataflow import Edge
-from tuner.fusion.kernel import Call
+from tuner.fusion.kernel import Call, Kernel
 from tuner.fusion.plan import Plan
 
 
@@ -13,6 +13,10 @@ class Contest:
     edge: Edge
     fused: Plan
     split: Plan
+
+    @staticmethod
+    def between(edge: Edge, plan: Plan, rival: Plan) -> "Contest":
+        return Contest(edge, plan, rival) if plan.fuses(edge) else Contest(edge, rival, plan)
 
     @cached_property
     def fused_calls(self) -> list[Call]:
@@ -25,6 +29,11 @@ class Contest:
     @property
     def calls(self) -> list[Call]:
         return [*self.split_calls, *self.fused_calls]
+
+    @cached_property
+    def sides(self) -> tuple[tuple[Kernel, ...], tuple[Kernel, ...]]:
+        """Fused, and split."""
+        return tuple([c.kernel for c in self.fused_calls]), tuple([c.kernel for c in self.split_calls])
 
     @property
     def is_empty(self) -> bool:

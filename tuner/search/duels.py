@@ -1,5 +1,7 @@
 """A timed contest, as the log keeps it."""
 
+from functools import lru_cache
+
 from tuner.fusion.tvm import tvm_plan
 from tuner.lowering.schedule import Schedule
 from tuner.measure.statistics import Ratio
@@ -7,6 +9,8 @@ from tuner.search.assembly import Assembly
 from tuner.search.contest import Contest
 from tuner.search.seams import Seam
 from tuner.store.log import Duel
+
+_tvm_plan = lru_cache(maxsize=1)(tvm_plan)
 
 
 def duel_of(contest: Contest, speedup: Ratio, assembly: Assembly) -> Duel:
@@ -24,5 +28,5 @@ def duel_of(contest: Contest, speedup: Ratio, assembly: Assembly) -> Duel:
         speedup=speedup.value,
         low=speedup.low,
         high=speedup.high,
-        tvm_fuses=tvm_plan(flow).fuses(edge),
+        tvm_fuses=_tvm_plan(flow).fuses(edge),
     )

@@ -3,7 +3,9 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
-from tuner.cost.model import FEWEST_EXAMPLES, CostModel
+import numpy as np
+
+from tuner.cost.schedule_model import fit_schedules
 from tuner.fusion.kernel import Call, Kernel
 from tuner.fusion.plan import Plan
 from tuner.lowering.space import Draft
@@ -11,7 +13,6 @@ from tuner.measure.host import allowed_cores
 from tuner.search.kin import core_of
 from tuner.search.planner import Planner
 from tuner.search.trials import Trials
-from tuner.store.models import ModelStore
 
 _BOOKKEEPING_SHARE = 0.05
 """Of the time, for each of retraining and replanning."""
@@ -19,11 +20,15 @@ _RIVALS_SHARE = 0.45
 """Of the trials, at most, for kernels that the best plan does not run."""
 _BASELINE_STAKE = 0.3
 """The other plans are reported too, so their kernels must not be left weak."""
+_ENOUGH_TRIALS = 5
+"""With time for fewer for each kernel, a verdict that the model is sure of has only a share of its stake."""
+_SURE_STAKE = 0.25
+_FEWEST_TO_LEARN = 16
 
 
 class Exploration:
-    def __init__(self, planner: Planner, trials: Trials, models: ModelStore, start: Plan | None) -> None:
-        self.planner, self.trials, self.models = planner, trials, models
+    def __init__(self, planner: Planner, trials: Trials, start: Plan | None) -> None:
+        self.planner, self.trials = planner, trials
         self.costs, self.clock = planner.costs, trials.clock
         self.best = start
         self._stakes: dict[Kernel, tuple[float, Call]] = {}
@@ -59,8 +64,8 @@ class Exploration:
         """Both sides of a contest have the same stake, and so get the same number of trials while there are enough."""
         taken: Counter[Kernel] = Counter()
         open_kernels = list(self._stakes)
-        size = 3 * min(allowed_cores(), 8)
         to_come = (until - self.clock.elapsed) / self.trials.seconds_each
+        size = min(3 * min(allowed_cores(), 8), max(round(to_come), 2))
 
         def tried(kernel: Kernel) -> int:
             return len(self.costs.trials(kernel)) + taken[kernel]
@@ -106,17 +111,23 @@ class Exploration:
         climb_until = min(until, before + 0.1 * self.clock.budget)
         best = self.best = self.planner.cheapest(self.best, lambda: self.clock.elapsed > climb_until)
         total = self.costs.ms(best.calls)
+        staked = self._stakes or [call for plan in self.planner.baselines.values() for call in plan.calls]
         self._stakes, self._in_best = {}, {call.kernel for call in best.calls}
         for call in best.calls:
             self._stake([call], (self.costs.ms([call]) / total) ** 0.5)
         # Drafting every rival of a large model would leave no time for trials. The next call gets further.
         draft_until = min(until, before + 0.15 * self.clock.budget)
+        is_scarce = until / self.trials.seconds_each < _ENOUGH_TRIALS * len(staked)
+        if self.planner.sketches:
+            self.planner.prepare(best)
         for edge in self.planner.edges:
             for contest in self.planner.contests(best, edge)[:1] if self.clock.elapsed < draft_until else ():
                 stake = (
                     self.costs.ms(contest.fused_calls if best == contest.fused else contest.split_calls)
                     / (total or 1)
                 ) ** 0.5
+                if is_scarce and self.costs.model and not self.costs.speedup(contest).is_tie:
+                    stake *= _SURE_STAKE
                 self._stake(contest.fused_calls, stake)
                 self._stake(contest.split_calls, stake)
         for plan in self.planner.baselines.values():
@@ -137,7 +148,14 @@ class Exploration:
                 self._stakes[call.kernel] = share, call
 
     def _retrain(self, until: float) -> None:
+        """With no cost model, this search's own trials rank the next ones."""
         before = self.clock.elapsed
-        if self._next_training <= before < until and self.trials.measured >= 2 * FEWEST_EXAMPLES:
-            self.costs.use_model(CostModel.train(self.models.examples()[0]))
+        if (
+            not self.costs.model
+            and self._next_training <= before < until
+            and len(self.trials.passed) >= _FEWEST_TO_LEARN
+        ):
+            keys, features, ms = zip(*self.trials.passed, strict=True)
+            kernel_of = np.unique(keys, return_inverse=True)[1]
+            self.costs.use_guide(fit_schedules(np.array(features, np.float32), np.log2(ms), kernel_of))
             self._next_training = self.clock.elapsed + (self.clock.elapsed - before) / _BOOKKEEPING_SHARE

@@ -13,6 +13,7 @@ from tuner.measure.host import allowed_cores
 from tuner.measure.lab import Executable
 from tuner.measure.statistics import Ratio, paired_ratio, relative_time
 from tuner.search.contest import Contest
+from tuner.search.duels import duel_of
 from tuner.search.findings import Findings
 from tuner.search.planner import Planner
 from tuner.search.track import Track
@@ -81,14 +82,14 @@ class Finals(Track):
                 self.try_alternatives(call, [stage.output.name for stage, t in pairs if t in results])
 
     def _duel_every_edge(self, best: Plan) -> Plan | None:
-        """Heaviest first. Returns a plan that should replace `best`, if one shows."""
+        """The weighty and the doubtful first. Returns a plan that should replace `best`, if one shows."""
         reserve = self._whole_plan_seconds(best)
         contests: list[Contest] = []
         for edge in self.planner.edges:
             if self.clock.left > (reserve if contests else 0) - _GRACE:
                 contests += self.planner.close_contests(best, edge)
-        contests.sort(key=lambda c: -min(self.costs.ms(c.fused_calls), self.costs.ms(c.split_calls)))
-        racing = [call for contest in contests for call in (*contest.split_calls, *contest.fused_calls)]
+        contests.sort(key=self._worth, reverse=True)
+        racing = [call for contest in contests for call in contest.calls]
         fixed = [call for plan in self.planner.baselines.values() for call in plan.calls]
         self._level([*racing, *fixed], self.clock.left - reserve - self.least_seconds(racing))
         lost: set[str] = set()
@@ -112,6 +113,13 @@ class Finals(Track):
                 flipped = self._flipped(flipped, contest.edge, key)
         return None if flipped == best else flipped
 
+    def _worth(self, contest: Contest) -> float:
+        """Of timing it: the time at stake, less where the model is sure of the verdict."""
+        is_sure = self.costs.model and not self.costs.speedup(contest).is_tie
+        return min(self.costs.ms(contest.fused_calls), self.costs.ms(contest.split_calls)) / (
+            4 if is_sure else 1
+        )
+
     def _flipped(self, plan: Plan, edge: Edge, key: str) -> Plan:
         """Equal groups have had one duel. It holds for each, unless another flip has changed that group."""
         contests = (c for c in self.planner.contests(plan, edge) if self.findings.contest_key(c) == key)
@@ -129,7 +137,7 @@ class Finals(Track):
             return Ratio(value=1, low=1, high=1)
         if known := self.findings.speedups.get(self.findings.contest_key(contest)):
             return known
-        calls = [*contest.split_calls, *contest.fused_calls]
+        calls = contest.calls
         untried = {call.kernel: call for call in calls if not self.costs.passed(call.kernel)}
         if self.least_seconds(calls) + self.trials.seconds_each * len(untried) > most_seconds:
             return None
@@ -143,6 +151,7 @@ class Finals(Track):
         if not (all(sides) and (times := self.race(sides, seconds))):
             return None
         speedup = self.findings.speedups[self.findings.contest_key(contest)] = paired_ratio(*times)
+        self.costs.log.add_duel(duel_of(contest, speedup, self.assembly))
         return speedup
 
     def _winner(self, contest: Contest, speedup: Ratio, best: Plan) -> Plan:

@@ -23,7 +23,7 @@ _REUSE = 8
 @lru_cache(maxsize=4096)
 def core_of(kernel: Kernel) -> Core:
     """Equal for kernels that differ only in prologues and epilogues. Empty if those could matter much."""
-    reducing = [stage for stage in kernel.stages if stage.reductions]
+    reducing = [wired.formula for wired in kernel.wiring if wired.formula.reductions]
     if not any(map(_reuses, reducing)):
         return ()
     return tuple((stage.output.shape, _extents(stage)) for stage in reducing)

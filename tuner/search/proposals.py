@@ -1,8 +1,11 @@
 """Which schedule of a kernel to measure next."""
 
 import random
+from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 
 from tuner.fusion.kernel import Kernel
 from tuner.lowering.schedule import Schedule, Unschedulable
@@ -10,18 +13,19 @@ from tuner.lowering.space import Draft
 from tuner.search.costs import Costs
 from tuner.search.forms import family_of, first_of_each, folds
 from tuner.search.kin import in_form
+from tuner.search.neighbours import is_quick_to_compile, neighbours
 
 _DRAFTS_PER_TRIAL = 8
-_DOUBT = 0.1
+_DOUBT = 0.04
 """Noise on the logarithm of each prediction, so that choices the model cannot tell apart all get tried."""
-_HOPELESS = 3
-"""A start predicted this many times slower than the best one is never measured."""
-_HOPELESS_ALGEBRA = 10
+_STALENESS = 1.08
+"""For each trial of the same kind of change. Where the model errs, it errs alike on all of a kind."""
+_HOPELESS = {"analytic": 3, "predicted": 1.4}
+"""A start estimated this many times slower than the best one is never measured."""
+_HOPELESS_ALGEBRA = {"analytic": 10, "predicted": 4}
 """The same, for the best start of a family of rewrites."""
 _MISFIT = 1.25
 """How much worse a borrowed schedule may look here than where it came from."""
-_MOST_CODE = 1500
-"""Instructions before tails. Beyond this, compiling costs many trials' time."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,12 @@ class _Candidate:
     draft: Draft
     parent: Draft
     luck: float
+
+    @property
+    def change(self) -> str:
+        """The kind of choice in which it first differs from its parent, such as `unroll`."""
+        pairs = zip(self.draft.choices, self.parent.choices, strict=False)
+        return next((own.name.partition(".")[0] for own, old in pairs if own.value != old.value), "")
 
 
 class Proposals:
@@ -38,9 +48,11 @@ class Proposals:
         self.kernel, self.costs = kernel, costs
         self.space = costs.space(kernel)
         self._random = random.Random(kernel.key)
-        self._untried_changes: dict[Schedule, list[dict[str, object]]] = {}
+        self._neighbours: dict[Schedule, Iterator[Draft]] = {}
+        self._drafted: set[Schedule] = set()
         self._pool: dict[Schedule, _Candidate] = {}
         self._proposed: set[Schedule] = set()
+        self._changes: Counter[str] = Counter()
 
     def next(self) -> Draft | None:
         draft = self._next_start() or self._best_of_pool()
@@ -83,7 +95,7 @@ class Proposals:
         return schedule not in self._proposed and schedule not in self.costs.trials(self.kernel)
 
     def _next_start(self) -> Draft | None:
-        ranked = self.costs.ranked_starts(self.kernel)
+        ranked, source = self.costs.ranked_starts(self.kernel), self.costs.source
         pending = self._proposed - self.costs.trials(self.kernel).keys()
         desperate = not self.costs.passed(self.kernel) and not pending
         if desperate:
@@ -91,11 +103,14 @@ class Proposals:
             with suppress(Unschedulable):
                 starts.append(self.space.plainest())
         else:
-            hopeful = [draft for ms, draft in ranked if ms < _HOPELESS * ranked[0][0]]
-            # The estimates are least to be trusted between algebras, so each is timed before any is refined.
-            plausible = (draft for ms, draft in ranked if ms < _HOPELESS_ALGEBRA * ranked[0][0])
+            hopeful = [draft for ms, draft in ranked if ms < _HOPELESS[source] * ranked[0][0]]
+            plausible = (draft for ms, draft in ranked if ms < _HOPELESS_ALGEBRA[source] * ranked[0][0])
             families = first_of_each(plausible, lambda draft: family_of(draft.schedule))
-            starts = [*families, *first_of_each(hopeful, lambda draft: draft.schedule.rewrites), *hopeful[:3]]
+            unlike = first_of_each(
+                hopeful, lambda draft: (draft.schedule.rewrites, draft.schedule.vectors[:1])
+            )
+            # The estimates are least to be trusted between algebras, so each is timed before any is refined.
+            starts = [*unlike[:3], *hopeful[:2], *families, *unlike, *hopeful[:3]]
         return next((draft for draft in starts if self._is_new(draft.schedule)), None)
 
     def _best_of_pool(self) -> Draft | None:
@@ -111,12 +126,17 @@ class Proposals:
             for parent, ms in zip(parents, self.costs.predict(parents), strict=True)
         }
         expected = [
-            ms * candidate.luck * correction[candidate.parent.schedule]
+            ms
+            * candidate.luck
+            * correction[candidate.parent.schedule]
+            * _STALENESS ** self._changes[candidate.change]
             for candidate, ms in zip(
                 candidates, self.costs.predict([c.draft for c in candidates]), strict=True
             )
         ]
-        return candidates[expected.index(min(expected))].draft
+        chosen = candidates[expected.index(min(expected))]
+        self._changes[chosen.change] += 1
+        return chosen.draft
 
     def _draft_neighbours(self) -> None:
         wanted = _DRAFTS_PER_TRIAL
@@ -124,28 +144,15 @@ class Proposals:
             parent = self.space.replay(trial.schedule)
             if parent.schedule != trial.schedule:  # logged under other heuristics
                 continue
-            if trial.schedule not in self._untried_changes:
-                self._untried_changes[trial.schedule] = self._shuffled_changes(parent)
-            changes = self._untried_changes[trial.schedule]
-            while changes and wanted:
-                draft = self._changed(parent, changes.pop())
-                if draft and self._is_new(draft.schedule) and draft.schedule not in self._pool:
-                    wanted -= 1
-                    if draft.workload.code_size <= max(_MOST_CODE, parent.workload.code_size):
-                        self._pool[draft.schedule] = _Candidate(
-                            draft, parent, self._random.lognormvariate(0, _DOUBT)
-                        )
-
-    def _shuffled_changes(self, draft: Draft) -> list[dict[str, object]]:
-        """Taken from the end, they come one from each choice in turn, however many options a choice has."""
-        ranked = []
-        for choice in draft.choices:
-            others = [option for option in choice.options if option != choice.value]
-            self._random.shuffle(others)
-            ranked += [
-                (turn + self._random.random(), {choice.name: other}) for turn, other in enumerate(others)
-            ]
-        return [change for _, change in sorted(ranked, key=lambda pair: -pair[0])]
+            if trial.schedule not in self._neighbours:
+                self._drafted.update(self.costs.trials(self.kernel))
+                self._neighbours[trial.schedule] = neighbours(self.space, parent, self._random, self._drafted)
+            for draft in islice(self._neighbours[trial.schedule], wanted):
+                wanted -= 1
+                if is_quick_to_compile(draft, parent):
+                    self._pool[draft.schedule] = _Candidate(
+                        draft, parent, self._random.lognormvariate(0, _DOUBT)
+                    )
 
     def _changed(self, draft: Draft, change: dict[str, object]) -> Draft | None:
         try:

@@ -4,14 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import ceil
 
+from tuner.cost.sketch import sketch_of
 from tuner.fusion.dataflow import Role
+from tuner.fusion.kernel import Kernel
 from tuner.graph.operators.products import PRODUCTS
 from tuner.graph.stage import Stage
 from tuner.lowering.space import Draft
 from tuner.lowering.workload import kernel_work
 from tuner.measure.memory import format_bytes
+from tuner.measure.statistics import NEGLIGIBLE
 from tuner.report import How, Verdict
 from tuner.search.contest import Contest
+from tuner.target.device import Device
 
 _NOTICEABLE = 0.05
 
@@ -24,24 +28,28 @@ _LARGE_SHARE = 0.2
 
 
 @dataclass(frozen=True)
-class _Totals:
-    recomputation: float
+class Effort:
+    """What one side of a contest asks of the machine."""
+
+    recomputation: float = 1
     """Arithmetic done, over the least that the stages need."""
-    issues: float
-    scattered: float
-    spills: float
-    fetched: int
+    issues: float = 0
+    scattered: float = 0
+    spills: float = 0
+    fetched: int = 0
     """Bytes, from beyond L2."""
-    threads: int
-    tasks: int
+    threads: int = 1
+    tasks: int = 1
     """This and `threads` are the slowest kernel's."""
 
     @staticmethod
-    def of(drafts: Sequence[Draft]) -> "_Totals":
+    def drafted(drafts: Sequence[Draft]) -> "Effort":
+        if not drafts:
+            return Effort()
         work = [draft.workload for draft in drafts]
         needed = sum(kernel_work(draft.kernel).operations for draft in drafts)
         slowest = max(drafts, key=lambda draft: draft.estimate.ms).workload
-        return _Totals(
+        return Effort(
             recomputation=sum(w.operations for w in work) / needed if needed else 1,
             issues=sum(w.arithmetic + w.moves + w.scattered + w.spills for w in work),
             scattered=sum(w.scattered for w in work),
@@ -51,6 +59,21 @@ class _Totals:
             tasks=slowest.tasks,
         )
 
+    @staticmethod
+    def sketched(kernels: Sequence[Kernel], device: Device) -> "Effort":
+        if not (sketches := [sketch_of(kernel, device.lanes) for kernel in kernels]):
+            return Effort()
+        work = [sketch.instructions for sketch in sketches]
+        done = sum(sketch.recomputation(device) * sketch.instructions.needed for sketch in sketches)
+        tasks = max(sketches, key=lambda sketch: sketch.instructions.done).tasks.most
+        return Effort(
+            recomputation=done / (sum(w.needed for w in work) or 1),
+            issues=sum(w.issues for w in work),
+            scattered=sum(w.scattered + w.lane_gathers for w in work),
+            threads=min(tasks, device.threads),
+            tasks=tasks,
+        )
+
     @property
     def busy(self) -> float:
         """The share of its threads that have a task, on average."""
@@ -58,32 +81,29 @@ class _Totals:
 
 
 def reason(
-    contest: Contest, verdict: Verdict, fused: Sequence[Draft], split: Sequence[Draft], *, measured: bool
+    contest: Contest, verdict: Verdict, speedup: float, fused: Effort, split: Effort, *, measured: bool
 ) -> str:
-    """`fused` and `split` are empty where the kernels were not drafted."""
     if contest.is_empty:
         flow = contest.fused.flow
         is_view = any(flow.units[unit].role is Role.VIEW for link in contest.edge.links for unit in link)
         cause = "a view costs nothing" if is_view else "one of them has nothing to compute"
         return f"nothing to gain: {cause}, so both plans run the same kernels"
     gain = _gain(contest)
-    losses = _losses(contest, _Totals.of(fused), _Totals.of(split)) if fused and split else []
+    losses = _losses(contest, fused, split)
     if verdict == "split":
         return f"{' and '.join(losses or ['the fused loops run slower'])}, which outweighs that it {gain}"
     if verdict == "tie":
-        doubt = (
-            "the clock cannot tell the two apart"
-            if measured
-            else "only a measurement can tell which is quicker"
-        )
+        doubt = "the clock cannot tell the two apart" if measured else _leaning(speedup)
         return f"{' but '.join([gain, *losses[:1]])}; {doubt}"
     if losses:
         return f"{gain}, although it {' and '.join(losses)}"
-    return (
-        f"{gain}; nothing is recomputed"
-        if fused and _Totals.of(fused).recomputation < 1 + _NOTICEABLE
-        else gain
-    )
+    return f"{gain}; nothing is recomputed" if fused.recomputation < 1 + _NOTICEABLE else gain
+
+
+def _leaning(speedup: float) -> str:
+    if abs(speedup - 1) < NEGLIGIBLE:
+        return "only a measurement can tell which is quicker"
+    return f"{'fusing' if speedup > 1 else 'splitting'} looks quicker, but only a measurement can tell"
 
 
 def _gain(contest: Contest) -> str:
@@ -97,7 +117,7 @@ def _gain(contest: Contest) -> str:
     return f"saves reading {format_bytes(read)} a second time" if read > 0 else "saves a kernel launch"
 
 
-def _losses(contest: Contest, fused: _Totals, split: _Totals) -> list[str]:
+def _losses(contest: Contest, fused: Effort, split: Effort) -> list[str]:
     losses = []
     if fused.recomputation > (1 + _NOTICEABLE) * max(split.recomputation, 1):
         losses.append(f"recomputes {_recomputed(contest)} ({fused.recomputation:.1f}x the arithmetic)")

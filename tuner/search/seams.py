@@ -58,7 +58,7 @@ class Seam:
 
     def rewrite(self, schedule: Schedule) -> How | None:
         """The one after which nothing reads the tensor any more."""
-        if self.carried:
+        if self.carried and schedule.rewrites:
             tensor, offered = _inside(*self.carried), forms(self.carried[0].kernel)
 
             def is_read(count: int) -> bool:
@@ -84,4 +84,4 @@ class Seam:
 
 
 def _inside(call: Call, tensor: Tensor) -> Tensor:
-    return call.kernel.stages[call.computes.index(tensor)].output
+    return call.kernel.wiring[call.computes.index(tensor)].output

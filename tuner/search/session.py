@@ -33,9 +33,12 @@ from tuner.search.site import Site
 from tuner.search.trials import Trials
 from tuner.search.verdicts import Verdicts
 from tuner.store.log import Tuning
+from tuner.store.retraining import train_a_first_model
 
 _SLOW_TO_BIND = 8 << 20
 _EXPLORING_SHARE = 0.65
+_CLIMB_OF_A_BUILD, _CLIMB_OF_A_KERNEL = 2400, 200
+"""Stages to draft, for the cost model to pick the schedules of kernels that have no trial: in all, and for each."""
 _STAGES_PER_SECOND = 60
 """Drafting this many takes about a third of each second."""
 
@@ -44,8 +47,15 @@ class Session(ExitStack):
     """Starts from what the log holds. Nothing is compiled or run until a method needs it."""
 
     def __init__(
-        self, constraints: Constraints, site: Site, options: Options, inputs: Mapping[str, Array] = {}
+        self,
+        constraints: Constraints,
+        site: Site,
+        options: Options,
+        inputs: Mapping[str, Array] = {},
+        *,
+        builds: bool = True,
     ) -> None:
+        """Without `builds`, only `report` may be called."""
         super().__init__()
         self.constraints, self.site, self.options, self.inputs = constraints, site, options, inputs
         self.flow = constraints.flow
@@ -56,7 +66,12 @@ class Session(ExitStack):
         tunings = site.log.tunings_of(self._question)
         self._earlier = [tuning for tuning in tunings if tuning.inputs_key == self._inputs_key]
         stored = next(iter(self._earlier or tunings), None)
-        planner = Planner(self.flow, site.costs(self.flow, rewrites=options.rewrites), constraints)
+        planner = Planner(
+            self.flow,
+            site.costs(self.flow, rewrites=options.rewrites),
+            constraints,
+            builds=builds or bool(stored),
+        )
         planner.require_possible()
         self._adopt(planner, Findings.model_validate_json(stored.findings) if stored else Findings())
 
@@ -68,16 +83,17 @@ class Session(ExitStack):
         stored = self._findings.best_plan(self.flow)
         with clock.turn(self.options.target, "computing the reference"):
             self.site = self.site.probed(self._lab)
+            began = clock.elapsed
             sample = self._sample
+            reference_seconds = clock.elapsed - began
         costs = self.site.costs(self.flow, reuse=not self.options.retune, rewrites=self.options.rewrites)
         planner = Planner(self.flow, costs, self.constraints)
-        planner.costs.allowance += int(_STAGES_PER_SECOND * clock.budget)
+        if not planner.sketches:
+            costs.allowance += int(_STAGES_PER_SECOND * clock.budget)
         trials = Trials(planner.costs, self._lab, sample, clock)
         # The finals compute two more references, for hostile values.
-        until = _EXPLORING_SHARE * clock.budget - max(2 * clock.elapsed - 0.1 * clock.budget, 0)
-        best = Exploration(planner, trials, self.site.models, stored).run(until)
-        planner.costs.use_model(self.site.models.refresh())
-        best = planner.cheapest(best, out_of_time=lambda: True)  # under the model that the report will use
+        until = _EXPLORING_SHARE * clock.budget - max(2 * reference_seconds - 0.1 * clock.budget, 0)
+        best = Exploration(planner, trials, stored).run(until)
         finals = Finals(planner, trials, stored)
         findings = finals.run(_keep_unless_beaten(stored, best, planner))
         planner.costs.allowance = min(planner.costs.allowance, _STAGES_PER_SECOND)  # for the report
@@ -89,8 +105,11 @@ class Session(ExitStack):
         self.site.log.add_tuning(
             self._question, Tuning(self._inputs_key, clock.budget, findings.model_dump_json())
         )
-        self._measured, self._failed = trials.measured, trials.failed
+        self._measured, self._failed = len(trials.passed), trials.failed
         self._adopt(planner, findings, finals.assembly)
+        if costs.model is None:
+            with clock.turn("cpu", "training a cost model"):
+                train_a_first_model(self.site.models)
 
     def report(self) -> Report:
         require_room_to_run(self.flow, [t for call in self._verdicts.best.calls for t in call.outputs])
@@ -99,6 +118,7 @@ class Session(ExitStack):
     def exportable(self) -> tuple[Program, bool]:
         """The program of the plan asked for, and whether it has been checked against the reference."""
         plan = self._verdicts.plans[self.options.plan]
+        self._choose_schedules(plan)
         weights = sum(tensor.bytes for tensor in self.flow.graph.constants)
         if self.options.bind_constants and weights > _SLOW_TO_BIND:
             self.notes.append(f"{format_bytes(weights)} of bound constants make the source slow to compile")
@@ -113,6 +133,13 @@ class Session(ExitStack):
             program = self._assembly.checked(plan, self._lab, self._sample.with_hostile).program
         self.notes += self._sample_notes()
         return self._named(program), True
+
+    def _choose_schedules(self, plan: Plan) -> None:
+        costs, kernels = self._planner.costs, {call.kernel for call in plan.calls}
+        costs.climb = _CLIMB_OF_A_KERNEL + _CLIMB_OF_A_BUILD // max(len(kernels), 1)
+        for call in plan.calls:
+            self._assembly.schedule(call)
+        costs.climb = 0  # the rivals in the report are not built
 
     def _named(self, program: Program) -> Program:
         """With the names that patterns give to the best plan's groups."""

@@ -20,7 +20,8 @@ from tuner.store.database import connect
 from tuner.store.devices import Rig, add_rig, known_rigs
 from tuner.store.log import TuningLog
 from tuner.store.models import ModelStore
-from tuner.target.device import Device
+from tuner.store.starter import starter_for
+from tuner.target.device import Device, Roofline
 from tuner.target.gpus import ARCHITECTURES
 
 _NVRTC = "nvrtc"
@@ -131,7 +132,10 @@ class Site:
 
     def costs(self, flow: Dataflow, *, reuse: bool = True, rewrites: bool = True) -> Costs:
         log = TuningLog(self.engine, self.rig.key, flow.key)
-        return Costs(self.rig.device, log, self.models.current(), reuse=reuse, rewrites=rewrites)
+        device, starter = self.rig.device, starter_for(self.rig.device.target)
+        if starter and device.roofline == Roofline():
+            device = device.model_copy(update={"roofline": starter.card.roofline})
+        return Costs(device, log, self.models.current(), reuse=reuse, rewrites=rewrites)
 
 
 def _named(options: Options, rigs: list[Rig], here: Device | None) -> list[Rig]:

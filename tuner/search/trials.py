@@ -6,7 +6,7 @@ from concurrent.futures import wait
 from dataclasses import dataclass
 from statistics import median
 
-from tuner.cost.features import features_of
+from tuner.cost.schedule_features import named_features
 from tuner.fusion.kernel import Call, Kernel
 from tuner.lowering.lower import lower
 from tuner.lowering.program import Launch, Program
@@ -43,7 +43,9 @@ class _Entry:
 class Trials:
     def __init__(self, costs: Costs, lab: Lab, sample: Sample, clock: Clock) -> None:
         self.costs, self.lab, self.sample, self.clock = costs, lab, sample, clock
-        self.measured = self.failed = 0
+        self.passed: list[tuple[str, list[float], float]] = []
+        """Each with its kernel's key, its features and its time."""
+        self.failed = 0
         self._proposals: dict[Kernel, Proposals] = {}
         self._checked: dict[tuple[Kernel, Schedule], float] = {}
         self._kin: dict[Core, dict[Kernel, Call]] = defaultdict(dict)
@@ -97,7 +99,8 @@ class Trials:
                 schedules[:0] = [trial.schedule for trial in self.costs.passed(call.kernel)[:1]]
             for entry in filter(None, (self._entry(call, schedule) for schedule in schedules)):
                 entries[call.kernel].append(entry)
-                builds[entry] = self.lab.start_compiling(entry.program, limit)
+                builds[entry] = self.lab.builds.order(entry.program, limit)
+        self.lab.builds.dispatch(limit)
         wait(builds.values())
         if fresh := [
             entry.call.kernel for entry in builds if (entry.call.kernel, entry.schedule) not in self._checked
@@ -108,9 +111,8 @@ class Trials:
             running = []
             for entry in rivals:
                 try:
-                    running.append(
-                        (entry, self._check(entry, Executable(builds[entry].result(), entry.program)))
-                    )
+                    path, model = builds[entry].result()
+                    running.append((entry, self._check(entry, Executable(path, entry.program, model))))
                 except Failure as failure:
                     if (
                         builds[entry].exception() is None
@@ -132,14 +134,12 @@ class Trials:
         return None
 
     def record(self, kernel: Kernel, trial: Trial) -> None:
-        features = (
-            features_of(self.costs.space(kernel).replay(trial.schedule), self.costs.device)
-            if trial.ms
-            else {}
-        )
+        features = {}
+        if trial.steady_ms:
+            features = named_features(self.costs.space(kernel).replay(trial.schedule), self.costs.device)
+            self.passed.append((kernel.key, list(features.values()), trial.steady_ms))
         self.costs.trials(kernel)[trial.schedule] = trial
         self.costs.log.add_trial(kernel, trial, features)
-        self.measured += trial.status == "ok"
         self.failed += trial.status != "ok"
         self.clock.trials += 1
 

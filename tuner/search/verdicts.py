@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Literal
 
+from tuner.cost.sketch import sketch_of
 from tuner.fusion.dataflow import Edge
 from tuner.fusion.kernel import Call
 from tuner.fusion.plan import Plan
@@ -11,7 +12,6 @@ from tuner.fusion.rewrites.sparse import height_limit
 from tuner.graph.builder import listing
 from tuner.graph.foreign import lacks
 from tuner.lowering.schedule import Schedule
-from tuner.lowering.space import Draft
 from tuner.measure.statistics import Ratio
 from tuner.options import PlanName
 from tuner.report import (
@@ -31,7 +31,7 @@ from tuner.search.contest import Contest
 from tuner.search.findings import Findings
 from tuner.search.forms import family_of
 from tuner.search.planner import Planner
-from tuner.search.reasons import REWRITE_REMARKS, reason
+from tuner.search.reasons import REWRITE_REMARKS, Effort, reason
 from tuner.search.seams import Seam
 from tuner.search.sparse_notes import sparse_notes
 
@@ -45,6 +45,8 @@ class Verdicts:
 
     def report(self, notes: Sequence[str] = (), measured: int = 0, failed: int = 0) -> Report:
         graph, device, model = self.flow.graph, self.costs.device, self.costs.model
+        self.costs.prepare(call for plan in self.plans.values() for call in plan.calls)
+        self.planner.prepare(self.best)
         fusions = [self._fusion(edge) for edge in self.flow.edges]
         estimated = sum(row.speedup is not None and row.source != "measured" for row in fusions)
         if estimated and self.findings.best is not None:
@@ -87,7 +89,7 @@ class Verdicts:
         return PlanSummary(
             kernels=len(plan.calls),
             ms=_rounded(self.costs.ms(plan.calls) if ms is None else ms),
-            source=self.costs.estimate_source(plan.calls) if ms is None else "measured",
+            source=self.costs.source if ms is None else "measured",
             groups=[names for group in plan.ordered if (names := self.flow.names(group))],
             named=self.planner.constraints.named if is_best else {},
         )
@@ -110,7 +112,6 @@ class Verdicts:
         if overruled:  # other evidence chose the best plan, so this cannot be called settled
             speedup = Ratio(value=speedup.value, low=min(speedup.low, 1), high=max(speedup.high, 1))
         verdict = "tie" if speedup.is_tie else "fuse" if speedup.value > 1 else "split"
-        drafts = self._side_drafts(contest.fused_calls), self._side_drafts(contest.split_calls)
         seam = Seam(contest.fused, edge)
         how, alternatives = self._how(seam), list(self._alternatives(seam))
         remark = REWRITE_REMARKS.get(how, "") + "".join(remark for _, remark in alternatives)
@@ -126,7 +127,10 @@ class Verdicts:
             speedup=_rounded(speedup.value),
             interval=(_rounded(speedup.low), _rounded(speedup.high)),
             source=source,
-            reason=reason(contest, verdict, *drafts, measured=source == "measured") + remark,
+            reason=reason(
+                contest, verdict, speedup.value, *self._efforts(contest), measured=source == "measured"
+            )
+            + remark,
             also=[self._names(other) for other in contest.also_flipped()],
             alternatives=[alternative for alternative, _ in alternatives],
             requested=side if request else None,
@@ -137,9 +141,7 @@ class Verdicts:
             return Ratio(value=1, low=1, high=1), self._summary(self.best).source
         if measured := self.findings.speedups.get(self.findings.contest_key(contest)):
             return measured, "measured"
-        source = self.costs.estimate_source([*contest.fused_calls, *contest.split_calls])
-        value, spread = self.planner.speedup(contest), self.costs.spread(source)
-        return Ratio(value=value, low=value / spread, high=value * spread), source
+        return self.costs.speedup(contest), self.costs.source
 
     def _how(self, seam: Seam) -> How:
         return seam.how(self._schedule(seam.carried[0]) if seam.carried else Schedule())
@@ -171,14 +173,22 @@ class Verdicts:
         chosen = self.findings.schedules.get(call.kernel.key)
         if chosen is None and self.costs.can_draft(call.kernel):
             chosen = next(self.costs.schedules(call.kernel), None)
-        return chosen or Schedule()
+        if chosen is None:  # only its tiles matter here
+            tiles = sketch_of(call.kernel, self.costs.device.lanes).steps.tiles
+            return Schedule(tiles={tensor.name: 0 for tensor in tiles})
+        return chosen
 
-    def _side_drafts(self, calls: Sequence[Call]) -> list[Draft]:
-        if not all(
-            self.costs.can_draft(call.kernel) and self.costs.space(call.kernel).starts for call in calls
+    def _efforts(self, contest: Contest) -> list[Effort]:
+        """Of the fused side and of the split one."""
+        costs, sides = self.costs, (contest.fused_calls, contest.split_calls)
+        if all(costs.can_draft(c.kernel) for c in contest.calls) and all(
+            costs.space(c.kernel).starts for c in contest.calls
         ):
-            return []
-        return [self.costs.space(call.kernel).replay(self._schedule(call)) for call in calls]
+            return [
+                Effort.drafted([costs.space(c.kernel).replay(self._schedule(c)) for c in side])
+                for side in sides
+            ]
+        return [Effort.sketched(side, costs.device) for side in contest.sides]
 
     def _names(self, edge: Edge) -> tuple[str, str]:
         operations = self.flow.graph.operations

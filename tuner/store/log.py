@@ -1,6 +1,7 @@
 """Trials and finished searches, as facts about one rig and one version of the generator."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import sqlalchemy as sa
@@ -12,6 +13,14 @@ from tuner.lowering.lower import GENERATOR_VERSION
 from tuner.lowering.schedule import Schedule
 from tuner.store.rows import insert_once
 from tuner.store.tables import duels, kernels, trials, tunings
+
+_KEYS_IN_A_QUERY = 500
+_TRIALS = (
+    sa.select(*trials.c["kernel_key", "schedule", "status", "detail", "ms", "steady_ms"])
+    .filter_by(device_key=sa.bindparam("device_key"), generator_version=sa.bindparam("generator_version"))
+    .where(trials.c.kernel_key.in_(sa.bindparam("keys", expanding=True)))
+    .order_by(trials.c.id)
+)
 
 
 @dataclass(frozen=True)
@@ -55,19 +64,18 @@ class TuningLog:
     def __init__(self, engine: sa.Engine, rig_key: str, graph_key: str | None = None) -> None:
         """New trials and duels are filed under `graph_key`, so that a graph can be held out of training whole."""
         self._engine, self._graph_key = engine, graph_key
-        self._scope = {"device_key": rig_key, "generator_version": GENERATOR_VERSION}
+        self._scope: dict[str, object] = {"device_key": rig_key, "generator_version": GENERATOR_VERSION}
         self._defined: set[Kernel] = set()
 
-    def trials_of(self, kernel: Kernel) -> list[Trial]:
-        """Oldest first."""
-        query = sa.select(trials).filter_by(kernel_key=kernel.key, **self._scope).order_by(trials.c.id)
+    def trials_of(self, wanted: Sequence[Kernel]) -> dict[str, list[Trial]]:
+        """By kernel key, oldest first."""
+        found, keys = defaultdict(list), [kernel.key for kernel in wanted]
         with self._engine.connect() as connection:
-            return [
-                Trial(
-                    Schedule.model_validate_json(row.schedule), row.status, row.detail, row.ms, row.steady_ms
-                )
-                for row in connection.execute(query)
-            ]
+            for start in range(0, len(keys), _KEYS_IN_A_QUERY):
+                chunk = {"keys": keys[start : start + _KEYS_IN_A_QUERY]}
+                for key, schedule, *result in connection.execute(_TRIALS, self._scope | chunk):
+                    found[key].append(Trial(Schedule.model_validate_json(schedule), *result))
+        return found
 
     def add_trial(self, kernel: Kernel, trial: Trial, features: Mapping[str, float]) -> None:
         if kernel not in self._defined:

@@ -96,6 +96,7 @@ models = sa.Table(
     sa.Column("content", sa.LargeBinary, nullable=False),
     _created_at(),
     sa.Column("kernel_content", sa.LargeBinary),
+    sa.Column("doubt_content", sa.LargeBinary),
     sa.Column("origin", sa.String(64), nullable=False, server_default="trained"),
     sa.Column("status", sa.String(16), nullable=False, server_default="spare"),
 )

@@ -1,14 +1,15 @@
 """Measures a drawn graph for the cost model: good and bad schedules, and both sides of a few edges."""
 
 import random
-from collections.abc import Iterator
-from contextlib import suppress
-from itertools import combinations
+from collections.abc import Iterator, Sequence
+from itertools import combinations, islice
+from math import inf
 
+from tuner.cost.model import schedule_ms
+from tuner.cost.trees import Trees
 from tuner.fusion.dataflow import Dataflow, Edge
 from tuner.fusion.kernel import Call
 from tuner.fusion.plan import Plan
-from tuner.lowering.schedule import Unschedulable
 from tuner.lowering.space import Draft
 from tuner.measure.lab import Lab
 from tuner.measure.sample import Sample
@@ -17,24 +18,26 @@ from tuner.search.clock import Clock
 from tuner.search.contest import Contest
 from tuner.search.duels import duel_of
 from tuner.search.forms import family_of, first_of_each
+from tuner.search.neighbours import neighbours
 from tuner.search.planner import LEGAL_WORK_LIMIT
 from tuner.search.site import Site
 from tuner.search.track import Track
 from tuner.search.trials import Trials
 
-_STARTS = 3
-_CHANGES = (1, 3)
-"""For each further trial of a kernel: in how many choices it differs from the best start."""
+_NEIGHBOURS = (7, 4)
+"""How many are drafted for each step of a climb."""
 _SLOWEST_MS = 60
-_MOST_CODE = 1500
+_SMALL_CODE, _MOST_CODE = 100, 600
+"""In instructions. Compiling takes most of the time, so small kernels get more trials."""
+_EXTRA_FOR_SMALL_CODE = 2
 _DUEL_SECONDS = 0.04
 
 
 class Campaign:
-    def __init__(self, flow: Dataflow, site: Site, lab: Lab, clock: Clock) -> None:
-        self.flow, self.costs = flow, site.costs(flow)
+    def __init__(self, flow: Dataflow, site: Site, lab: Lab, guide: Trees | None) -> None:
+        self.flow, self.costs, self._guide = flow, site.costs(flow), guide
         sample = Sample.ordinary(flow, {}, flushes=site.rig.device.target == "cuda")
-        self.trials = Trials(self.costs, lab, sample, clock)
+        self.trials = Trials(self.costs, lab, sample, Clock(inf))
         self._chance = random.Random(flow.key)
 
     def run(self) -> None:
@@ -53,7 +56,7 @@ class Campaign:
     def _contests(self) -> list[Contest]:
         """Two or three edges stay open, and the others are fused. Each open one is tried in every setting."""
         edges = sorted(self.flow.edges, key=self._interest)
-        open_edges = edges[: self._chance.choice([2, 2, 3])]
+        open_edges = edges[: self._chance.choice([2, 2, 2, 3])]
         base = Plan.unfused(self.flow)
         for edge in edges[len(open_edges) :]:
             if not any(map((merged := base.merging(edge)).fuses, open_edges)) and _is_fusable(merged, base):
@@ -83,32 +86,29 @@ class Campaign:
         )
 
     def _starts(self, call: Call) -> list[Draft]:
-        """The likeliest of each form, and then the next likeliest."""
-        ranked = [draft for _, draft in self.costs.ranked_starts(call.kernel)]
+        """The likeliest, that of another form or else the next likeliest, and now and then any other."""
+        ranked = self._ranked(self.costs.space(call.kernel).starts)
         leaders = first_of_each(ranked, lambda draft: family_of(draft.schedule))
-        distinct = first_of_each([*leaders[:2], *ranked], lambda draft: draft.schedule)
-        return [distinct[0], *filter(_is_bearable, distinct[1:_STARTS])]
+        first, *others = first_of_each([*leaders[:2], *ranked], lambda draft: draft.schedule)
+        others[1:] = [self._chance.choice(others[1:])] if others[1:] and self._chance.random() < 0.6 else []
+        return [first, *filter(_is_bearable, others)]
 
     def _variants(self, call: Call) -> Iterator[Draft]:
-        """Changed at random, so that the model sees what a search would avoid."""
+        """Two steps of a climb from the best start, and some at random, which show what a search should avoid."""
         space, seen = self.costs.space(call.kernel), set(self.costs.trials(call.kernel))
         for trial in self.costs.passed(call.kernel)[:1]:
-            for changes in _CHANGES:
-                draft = space.replay(trial.schedule)
-                for _ in range(changes):
-                    with suppress(Unschedulable):
-                        draft = space.draft(random_change(draft, self._chance), draft.schedule)
-                if draft.schedule not in seen and _is_bearable(draft):
-                    seen.add(draft.schedule)
-                    yield draft
+            parent, passed_over = space.replay(trial.schedule), list[Draft]()
+            for count in _NEIGHBOURS:
+                found = islice(neighbours(space, parent, self._chance, seen), count)
+                if ranked := self._ranked([*passed_over, *filter(_is_bearable, found)]):
+                    parent, *passed_over = ranked
+                    yield parent
+            extra = _EXTRA_FOR_SMALL_CODE * (parent.workload.code_size < _SMALL_CODE)
+            yield from self._chance.sample(passed_over, min(len(passed_over), 1 + extra))
 
-
-def random_change(draft: Draft, chance: random.Random) -> dict[str, object]:
-    """Every open choice is as likely, however many options it has."""
-    if not (open_choices := [choice for choice in draft.choices if len(choice.options) > 1]):
-        return {}
-    choice = chance.choice(open_choices)
-    return {choice.name: chance.choice([option for option in choice.options if option != choice.value])}
+    def _ranked(self, drafts: Sequence[Draft]) -> list[Draft]:
+        times = schedule_ms(self._guide, drafts, self.costs.device)
+        return [draft for _, draft in sorted(zip(times, drafts, strict=True), key=lambda pair: pair[0])]
 
 
 def _is_bearable(draft: Draft) -> bool:

@@ -2,17 +2,21 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from math import inf
 
+from tuner.cost.schedule_model import fit_schedules
+from tuner.cost.trees import Trees
 from tuner.fusion.dataflow import Dataflow
 from tuner.measure.lab import open_lab
 from tuner.measure.memory import can_check
 from tuner.measure.turns import turn_on
 from tuner.options import Options
-from tuner.search.clock import Clock
 from tuner.search.site import Site
+from tuner.store.evidence import Gathering
 from tuner.training.campaign import Campaign
 from tuner.training.graphs import drawn_graph
+
+_FIRST_TRAINING, _GROWTH = 300.0, 1.3
+"""A model of the trials so far picks the next ones, so that they fall where a search would look."""
 
 
 @dataclass
@@ -30,20 +34,30 @@ def collect(
 ) -> Harvest:
     """Until so many trials have passed. Graphs that this device has measured are skipped, so a run can resume."""
     site, harvest = Site.local(options), Harvest()
-    assert site.compiler is not None
+    guide, next_training = None, _FIRST_TRAINING
+    compiler = site.compiler
+    assert compiler is not None
     for seed in seeds:
         flow = Dataflow(drawn_graph(seed))
         if site.log.has_measured(flow.key) or not can_check(flow):
             continue
-        with turn_on(options.target), open_lab(site.compiler, site.rig.device) as lab:
+        if harvest.trials >= next_training:
+            guide, next_training = _guide(site), _GROWTH * harvest.trials
+        with turn_on(options.target), open_lab(compiler, site.rig.device) as lab:
             site = site.probed(lab)
-            campaign = Campaign(flow, site, lab, Clock(inf))
+            campaign = Campaign(flow, site, lab, guide)
             campaign.run()
-        assert site.compiler is not None
         harvest.graphs += 1
-        harvest.trials += campaign.trials.measured
+        harvest.trials += len(campaign.trials.passed)
         harvest.failed += campaign.trials.failed
         on_graph(harvest)
         if harvest.trials >= trials:
             break
     return harvest
+
+
+def _guide(site: Site) -> Trees:
+    gathering = Gathering()
+    gathering.add_log(site.engine, site.rig.device.target)
+    evidence = gathering.evidence
+    return fit_schedules(evidence.schedules, evidence.times, evidence.kernel_of, most_rounds=150)

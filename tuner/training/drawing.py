@@ -29,6 +29,8 @@ class Drawing:
         self.side_outputs: list[Tensor] = []
         self._is_ragged = self.maybe(0.35)
         self._arguments = 0
+        self.earlier: list[Tensor] = []
+        """What each step so far has started from."""
 
     def maybe(self, probability: float) -> bool:
         return self.chance.random() < probability

@@ -15,9 +15,9 @@ from tuner.training.drawing import Drawing, Unsuitable, require
 Menu = Mapping[s.Step, float]
 """Steps, each with its odds."""
 
-_MOST_ELEMENTS = 1 << 23
-_MOST_OPERATIONS = 1.3e9
-_MOST_OPERATORS = 7
+_FEWEST_ELEMENTS, _MOST_ELEMENTS = 1 << 8, 1 << 23
+_MOST_OPERATIONS = 2e9
+_MOST_OPERATORS = 6
 
 _POINTWISE: Menu = {s.activation: 3, s.costly: 3, s.combination: 3, s.mask: 0.5}
 _MOVING: Menu = {
@@ -39,17 +39,21 @@ _ANY: Menu = {**_POINTWISE, **_MOVING, **_REDUCING, **_PRODUCTS}
 
 
 def _array(d: Drawing) -> Tensor:
-    elements = d.size(1 << 11, 1 << 23) if d.maybe(0.5) else d.size(1 << 15, 1 << 21)
-    last = d.size(3, min(elements / 2, 1 << 14)) if d.maybe(0.4) else d.size(32, 2048)
+    elements = d.size(1 << 11, 1 << 23) if d.maybe(0.5) else d.size(1 << 16, 1 << 22)
+    last = d.size(3, min(elements / 2, 1 << 14)) if d.maybe(0.3) else d.size(32, 2048)
     outer = [d.size(2, (elements / last) ** 0.7)] * d.maybe(0.4)
     return d.input(*outer, d.size(*[elements / last / prod(outer)] * 2), last)
 
 
 def _rows(d: Drawing) -> Tensor:
-    """Tokens or samples, from one to many, with or without heads."""
-    if d.maybe(0.3):
-        return d.input(d.size(2, 32), d.size(16, 768), d.size(16, 128))
-    return d.input(d.size(1, 16) if d.maybe(0.3) else d.size(16, 2048), d.size(32, 2048))
+    """Tokens or samples, from one to many."""
+    if d.maybe(0.15):
+        return _heads(d)
+    return d.input(d.size(1, 16) if d.maybe(0.2) else d.size(16, 2048), d.size(64, 2048))
+
+
+def _heads(d: Drawing) -> Tensor:
+    return d.input(d.size(2, 32), d.size(32, 768), d.size(32, 128) if d.maybe(0.7) else d.size(128, 768))
 
 
 def _looked_up(d: Drawing) -> Tensor:
@@ -71,25 +75,35 @@ _SPREADING: Menu = {s.gathering: 3, s.pairing: 3, s.padding: 1, s.joining: 1, s.
 _SEAMED: Menu = {s.joining: 3, s.padding: 3, s.slicing: 1, s.gathering: 2, s.reshaping: 2, s.transposition: 2}
 _ACROSS: Menu = {s.centring: 3, s.side_output: 3, s.normalisation: 2}
 
+_AFTER_A_LAYER: Menu = {s.activation: 4, s.costly: 3, s.combination: 2, s.residual: 2, s.gate: 1}
+_IN_A_NETWORK: Menu = {s.activation: 5, s.batch_norm: 3, s.residual: 1.5, s.costly: 1}
+_ALONG_ROWS: Menu = {s.row_normalisation: 3, s.reduction: 2, s.centring: 1}
+
 _RECIPES: Sequence[tuple[float, Callable[[Drawing], Tensor], Sequence[Menu]]] = [
-    (3, _array, [_ANY, _ANY, _ANY]),
-    (1.5, _array, [{**_POINTWISE, **_MOVING}, _REDUCING, {**_POINTWISE, **_MOVING}]),
-    (2, _array, [_REDUCING, {**_MOVING, **_REDUCING}, _REDUCING]),
-    (1, _array, [_POINTWISE, _MOVING, {**_MOVING, **_REDUCING}]),
-    (0.5, _looked_up, [{s.reduction: 3, **_POINTWISE}, _ANY]),
-    (2, _rows, [_PRODUCTS, {**_POINTWISE, s.normalisation: 6, s.transposition: 2}, _PRODUCTS]),
-    (1.5, _rows, [{**_POINTWISE, **_MOVING, s.normalisation: 6}, _PRODUCTS, _ANY]),
-    (1, _rows, [_PRODUCTS, _POINTWISE, {**_POINTWISE, **_REDUCING, **_MOVING}]),
-    (2, _image, [_WINDOWS, {**_BETWEEN_WINDOWS, **_WINDOWS}, _WINDOWS]),
-    (1.2, _image, [_BETWEEN_WINDOWS, _WINDOWS, _BETWEEN_WINDOWS]),
-    (1, _image, [_WINDOWS, _BETWEEN_WINDOWS, {**_BETWEEN_WINDOWS, s.reduction: 3}]),
+    # Pieces of networks.
+    (1.5, _rows, [{s.dense: 1}, _AFTER_A_LAYER, {s.dense: 1}]),
+    (1.5, _rows, [{s.dense: 1}, _AFTER_A_LAYER, {**_AFTER_A_LAYER, s.row_normalisation: 6, s.reshaping: 3}]),
+    (1, _rows, [{**_AFTER_A_LAYER, s.row_normalisation: 12}, _PRODUCTS, _AFTER_A_LAYER]),
+    (1, _heads, [{s.scores: 1}, {s.softmax: 1}, {s.mixing: 1}]),
+    (0.7, _heads, [{**_POINTWISE, s.scores: 10}, {s.softmax: 1}, {s.mixing: 2, s.gate: 1, s.reduction: 1}]),
+    (1.5, _image, [_WINDOWS, _IN_A_NETWORK, _WINDOWS]),
+    (1.5, _image, [_WINDOWS, _IN_A_NETWORK, {**_IN_A_NETWORK, s.pooling: 4}]),
+    (1.3, _image, [_BETWEEN_WINDOWS, _WINDOWS]),
+    (2.5, _array, [_AFTER_A_LAYER, _ALONG_ROWS, _AFTER_A_LAYER]),
+    (1, _array, [_ALONG_ROWS, _AFTER_A_LAYER, _ALONG_ROWS]),
+    (0.8, _looked_up, [{s.reduction: 12, s.row_normalisation: 3, **_POINTWISE}]),
+    # Anything next to anything.
+    (2, _array, [_ANY, _ANY]),
+    (1, _array, [_ANY, _ANY, _ANY]),
+    (3, _array, [{**_POINTWISE, **_MOVING}, _REDUCING]),
+    (1.5, _array, [_POINTWISE, _MOVING, {**_POINTWISE, s.reduction: 8}]),
     # Fusions that often lose: values used many times, seams inside a vector, and loops that disagree.
-    (1.5, _array, [{s.costly: 3, s.normalisation: 2}, _SPREADING, _ANY]),
-    (2, _array, [{**_SEAMED, s.costly: 6}, _SEAMED, {**_REDUCING, **_PRODUCTS}]),
-    (2, _array, [{**_ACROSS, s.costly: 3}, _ACROSS]),
-    (1, _few_rows, [{s.dense: 1}, {**_POINTWISE, s.normalisation: 3}, {s.dense: 1}]),
-    (1.5, _rows, [_PRODUCTS, {**_SEAMED, **_ACROSS}, {**_ACROSS, **_PRODUCTS}]),
-    (0.8, _image, [{**_WINDOWS, s.costly: 4}, {s.upsampling: 2, s.joining: 2, **_ACROSS}, _WINDOWS]),
+    (2, _array, [{s.costly: 3, s.normalisation: 1}, _SPREADING]),
+    (2, _array, [_SEAMED, {**_REDUCING, **_PRODUCTS}]),
+    (1.5, _array, [{**_ACROSS, s.costly: 4}, _ACROSS]),
+    (1, _few_rows, [{s.dense: 1}, {**_POINTWISE, s.row_normalisation: 3}, {s.dense: 1}]),
+    (1, _rows, [_PRODUCTS, {**_SEAMED, **_ACROSS}]),
+    (0.7, _image, [_WINDOWS, {s.upsampling: 2, s.joining: 2, **_ACROSS, **_WINDOWS}]),
 ]
 """Each with its odds: a first tensor, and a menu for each step after it."""
 
@@ -104,6 +118,8 @@ def drawn_graph(seed: int) -> Graph:
             x = first(drawing)
             for menu in menus:
                 (step,) = chance.choices(list(menu), list(menu.values()))
+                require(x.elements >= _FEWEST_ELEMENTS)
+                drawing.earlier.append(x)
                 x = step(drawing, x)
             graph = drawing.builder.finish(x, *drawing.side_outputs)
             require(_is_affordable(graph))

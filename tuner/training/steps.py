@@ -16,19 +16,33 @@ def activation(d: Drawing, x: Tensor) -> Tensor:
 
 
 def costly(d: Drawing, x: Tensor) -> Tensor:
-    for _ in range(d.pick([1, 1, 1, 2, 3])):
-        x = d.add(d.pick(["gelu", "gelu", "tanh", "sigmoid", "silu", "erf", "mish", "softplus", "sin"]), x)
+    for _ in range(d.pick([1, 1, 1, 1, 2, 3])):
+        x = d.add(
+            d.pick(["gelu", "gelu", "tanh", "sigmoid", "silu", "erf", "sigmoid", "mish", "softplus"]), x
+        )
     return d.add("exp", d.add("tanh", x)) if d.maybe(0.1) else x
 
 
 def combination(d: Drawing, x: Tensor) -> Tensor:
     """With a number, a bias, a tensor that is broadcast, or one of the same shape."""
     broadcast = [size if d.maybe(0.5) else 1 for size in x.shape]
-    other = d.pick(
-        [lambda: 0.25, lambda: d.weight(*x.shape[-1:]), lambda: d.input(*broadcast)]
-        + [lambda: d.input(*x.shape)] * 3
-    )
+    others: list[Callable[[], Tensor | float]] = [
+        lambda: 0.25,
+        lambda: d.weight(*x.shape[-1:]),
+        lambda: d.input(*broadcast),
+        *[lambda: d.input(*x.shape)] * 3,
+    ]
+    other = d.pick(others)
     return d.add(d.pick(["add", "add", "mul", "sub", "maximum"]), x, other())
+
+
+def residual(d: Drawing, x: Tensor) -> Tensor:
+    alike = [tensor for tensor in d.earlier if tensor.shape == x.shape and tensor != x]
+    return d.add("add", x, alike[0] if alike else d.input(*x.shape))
+
+
+def gate(d: Drawing, x: Tensor) -> Tensor:
+    return d.add("mul", x, d.add(d.pick(["sigmoid", "silu", "gelu"]), d.input(*x.shape)))
 
 
 def mask(d: Drawing, x: Tensor) -> Tensor:
@@ -40,6 +54,29 @@ def normalisation(d: Drawing, x: Tensor) -> Tensor:
     name = d.pick(["softmax", "softmax", "softmax", "log_softmax", "layer_norm", "layer_norm", "rms_norm"])
     weights = {"layer_norm": 2, "rms_norm": 1}.get(name, 0) * (axis == x.rank - 1)
     return d.add(name, x, *[d.weight(x.shape[axis]) for _ in range(weights)], axis=axis)
+
+
+def row_normalisation(d: Drawing, x: Tensor) -> Tensor:
+    require(x.rank and x.shape[-1] >= 8)
+    name = d.pick(["softmax", "log_softmax", "layer_norm", "layer_norm", "rms_norm"])
+    weights = {"layer_norm": 2, "rms_norm": 1}.get(name, 0)
+    return d.add(name, x, *[d.weight(x.shape[-1]) for _ in range(weights)])
+
+
+def softmax(d: Drawing, x: Tensor) -> Tensor:
+    return d.add("softmax", x)
+
+
+def scores(d: Drawing, x: Tensor) -> Tensor:
+    """Of each row against each of some keys."""
+    keys = x.shape[-2] if d.maybe(0.6) else d.size(16, 1024)
+    y = d.add("matmul", x, d.input(*x.shape[:-2], keys, x.shape[-1]), transpose_b=True)
+    return d.add("mul", y, 0.125) if d.maybe(0.5) else y
+
+
+def mixing(d: Drawing, x: Tensor) -> Tensor:
+    """Rows as the weights of some values."""
+    return d.add("matmul", x, d.input(*x.shape[:-2], x.shape[-1], d.size(16, 128)))
 
 
 def reduction(d: Drawing, x: Tensor) -> Tensor:

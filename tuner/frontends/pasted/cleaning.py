@@ -1,5 +1,6 @@
 """Undoes what terminals, editors and mail do to text."""
 
+import json
 import re
 from collections.abc import Sequence
 from itertools import islice
@@ -19,7 +20,7 @@ _TYPE_COMMENT = re.compile(r"/(\*?) (ty=[^;\n]{1,2000}?) (\*?)/(?!\w)")
 
 def plain_lines(data: bytes) -> tuple[list[str], bool]:
     """The lines, and whether any typographic character was replaced. Prose need not be UTF-8."""
-    typed = _COLOUR.sub("", data.decode("utf-8-sig", errors="replace"))
+    typed = _COLOUR.sub("", data.decode(json.detect_encoding(data), errors="replace"))
     plain = typed.translate(_TYPOGRAPHY)
     return _LINE_END.split(plain), plain != typed
 

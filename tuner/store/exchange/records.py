@@ -5,7 +5,8 @@ from typing import Annotated, ClassVar, Literal, Self
 import sqlalchemy as sa
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
-from tuner.cost.features import FEATURE_NAMES, FEATURE_VERSION
+from tuner.cost.features import FEATURE_VERSION
+from tuner.cost.schedule_features import ScheduleFeatures
 from tuner.lowering.lower import GENERATOR_VERSION
 from tuner.report import How
 from tuner.store import tables
@@ -126,7 +127,7 @@ class TrialRecord(Measurement):
         if (self.ms is not None, self.steady_ms is not None) != (passed, passed):
             raise ValueError("ms and steady_ms must be given if the status is ok, and only then")
         trains = passed and self.feature_version == FEATURE_VERSION
-        if trains and (missing := [name for name in FEATURE_NAMES if name not in self.features]):
+        if trains and (missing := [name for name in ScheduleFeatures._fields if name not in self.features]):
             raise ValueError(f"features: {missing[0]} is missing")
         return self
 

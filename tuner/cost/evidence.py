@@ -1,0 +1,142 @@
+"""Trials and duels as arrays, for training and for judging."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from zlib import crc32
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components
+
+from tuner.cost.kernel_features import KernelFeatures
+from tuner.cost.schedule_features import ScheduleFeatures
+from tuner.cost.trees import matrix
+from tuner.graph.tensor import Array
+
+
+@dataclass
+class Timed:
+    """One kernel on one device."""
+
+    graph: str
+    features: KernelFeatures
+    oldest: int
+    """The id of its first trial, or 0 if the starter model was trained on it."""
+    trials: list[tuple[Sequence[float], float]] = field(default_factory=list)
+    """The features and the time of each, oldest first."""
+
+
+@dataclass(frozen=True)
+class Bout:
+    """A duel between such kernels."""
+
+    graph: str
+    fused: Sequence[Hashable]
+    split: Sequence[Hashable]
+    speedup: float
+    tvm_fuses: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """Times and speed-ups are logarithms to the base 2."""
+
+    schedules: Array
+    """This and the next two: a row for each trial. Those of one kernel are together, oldest first."""
+    times: Array
+    kernel_of: Array
+
+    sketches: Array
+    """This and the next two: a row for each kernel."""
+    families: Array
+    """A number for the graph. Graphs that share a kernel share it, so that holding one out leaks nothing."""
+    oldest: Array
+
+    fused: csr_array
+    """This and the rest: a row for each duel. How often it runs each kernel."""
+    split: csr_array
+    speedups: Array
+    tvm_fuses: Array
+
+    @staticmethod
+    def of(timed: Mapping[Hashable, Timed], bouts: Iterable[Bout]) -> Evidence:
+        numbers = {key: number for number, key in enumerate(timed)}
+        duels = [b for b in bouts if b.fused and b.split and all(k in numbers for k in (*b.fused, *b.split))]
+        trials = [(number, *trial) for number, each in enumerate(timed.values()) for trial in each.trials]
+
+        def side(keys_of_each: Iterable[Sequence[Hashable]]) -> csr_array:
+            cells = [(row, numbers[key]) for row, keys in enumerate(keys_of_each) for key in keys]
+            return _counting(cells, (len(duels), len(timed)))
+
+        links = [(each.graph, each.graph) for each in timed.values()]
+        links += [(duel.graph, timed[key].graph) for duel in duels for key in (*duel.fused, *duel.split)]
+        family_of = _families(links)
+        return Evidence(
+            schedules=matrix([features for _, features, _ in trials], len(ScheduleFeatures._fields)),
+            times=np.log2([ms for _, _, ms in trials]),
+            kernel_of=np.array([number for number, _, _ in trials], int),
+            sketches=matrix([each.features for each in timed.values()], len(KernelFeatures._fields)),
+            families=np.array([family_of[each.graph] for each in timed.values()], int),
+            oldest=np.array([each.oldest for each in timed.values()], int),
+            fused=side(duel.fused for duel in duels),
+            split=side(duel.split for duel in duels),
+            speedups=np.log2([duel.speedup for duel in duels]),
+            tvm_fuses=np.array([duel.tvm_fuses for duel in duels], bool),
+        )
+
+    @property
+    def graphs(self) -> int:
+        return len(np.unique(self.families))
+
+    @cached_property
+    def first(self) -> Array:
+        """Each kernel's first trial, which was the start that looked best."""
+        return np.searchsorted(self.kernel_of, np.arange(len(self.sketches)))
+
+    def least(self, of_trials: Array) -> Array:
+        """For each kernel."""
+        return np.asarray(np.minimum.reduceat(of_trials, self.first)) if len(of_trials) else of_trials
+
+    def speedups_given(self, kernel_times: Array) -> Array:
+        ms = np.exp2(kernel_times)
+        return np.asarray(np.log2((self.split @ ms) / (self.fused @ ms)))
+
+    def duels_within(self, kernels: Array) -> Array:
+        """`kernels` and the result are masks."""
+        return np.asarray((self.fused + self.split) @ ~kernels == 0)
+
+    def within(self, kernels: Array) -> Evidence:
+        """`kernels` is a mask."""
+        trials, duels = kernels[self.kernel_of], self.duels_within(kernels)
+        return Evidence(
+            self.schedules[trials],
+            self.times[trials],
+            (np.cumsum(kernels) - 1)[self.kernel_of[trials]],
+            self.sketches[kernels],
+            self.families[kernels],
+            self.oldest[kernels],
+            self.fused[duels][:, kernels],
+            self.split[duels][:, kernels],
+            self.speedups[duels],
+            self.tvm_fuses[duels],
+        )
+
+    def folds(self, count: int) -> list[Array]:
+        """Masks of kernels, each of whole graphs."""
+        _, ranks = np.unique(self.families, return_inverse=True)
+        return [ranks % count == fold for fold in range(min(count, self.graphs))]
+
+
+def _counting(cells: Sequence[tuple[int, int]], shape: tuple[int, int]) -> csr_array:
+    rows, columns = np.array(cells, int).reshape(-1, 2).T
+    return csr_array((np.ones(len(cells)), (rows, columns)), shape=shape)
+
+
+def _families(links: Sequence[tuple[str, str]]) -> dict[str, int]:
+    names = sorted({graph for link in links for graph in link}, key=lambda name: (crc32(name.encode()), name))
+    numbers = {name: number for number, name in enumerate(names)}
+    joined = _counting([(numbers[one], numbers[other]) for one, other in links], (len(names), len(names)))
+    return dict(zip(names, connected_components(joined, directed=False)[1] if names else (), strict=True))

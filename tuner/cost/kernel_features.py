@@ -1,0 +1,186 @@
+"""What the model sees of a kernel before it has a schedule."""
+
+from collections.abc import Iterable, Sequence
+from math import ceil, log2, prod
+from operator import attrgetter
+from typing import NamedTuple
+
+from tuner.cost.sketch import sketch_of
+from tuner.cost.sketch.instructions import Product
+from tuner.cost.sketch.steps import long_dimensions
+from tuner.fusion.kernel import Kernel
+from tuner.graph.tensor import Shape, Tensor
+from tuner.target.device import CACHE_LINE, Device
+
+_WORK_WORTH_THREADS = 300_000
+_CALL_US = 0.02
+_NO_PRODUCT = (-1,) * 10
+
+
+class KernelFeatures(NamedTuple):
+    """Sizes are logarithms, relative to the device where it has such a size."""
+
+    estimate_log_ms: float  # from the sketch and the device's rates; the model learns to correct it
+    compute_share: float  # of the estimate
+    memory_share: float
+    arithmetic: float  # this and the next sixteen: issue slots per unit of the estimate
+    multiply_adds: float
+    library_calls: float
+    moves: float
+    shuffles: float
+    scattered: float
+    lane_gathers: float
+    merges: float
+    lane_guards: float  # of padding or a join, along the lanes
+    other_guards: float
+    reduced_guards: float
+    irregular: float  # loads whose indices are divided
+    gathered: float
+    epilogue: float  # after a product
+    prologue: float  # before one
+    in_reductions: float
+    loop_starts: float
+    recomputation: float  # work done over work needed
+    inlined_recomputation: float  # the same if no tile could be used
+    unshared: float  # the share of the work that every thread repeats
+    halo: float  # the share repeated at one cut between tasks
+    tasks_per_thread: float
+    work_per_thread: float
+    threads: float  # 1 if they are worth waking
+    lane_extent: float  # in vectors
+    lane_fill: float
+    lanes_reduce: float
+    tiles_over_l1: float  # of the smallest task
+    largest_tile_over_l2: float
+    reused_over_l2: float
+    reread_over_l1: float
+    shared_inputs_over_l2: float
+    data_over_l2: float
+    data_over_l3: float
+    written_share: float
+    final_share: float
+    constant_share: float
+    crossing_share: float  # that threads divide otherwise than by rows
+    half_share: float
+    output_elements: float
+    last_extent: float  # of the largest output, in vectors
+    alignment: float  # of the rows of the largest input or output, in cache lines
+    inputs: float
+    outputs: float
+    stages: float
+    nests: float
+    products: float
+    inner_products: float  # the share of multiply-adds whose results another reduction reads
+    product_terms: float  # this and the rest: of the largest product
+    product_window: float
+    product_columns: float  # that share an element of the first operand, in vectors
+    product_rows: float  # that share an element of the other
+    product_fill: float
+    product_along_output: float  # 1 if the columns are the last axis
+    product_operands_over_l2: float
+    product_packed: float  # 1 if an operand is constant
+    product_density: float
+
+
+def kernel_features(kernel: Kernel, device: Device) -> KernelFeatures:
+    sketch, rates, lanes = sketch_of(kernel, device.lanes), device.roofline, device.lanes
+    work, tasks = sketch.instructions, sketch.tasks
+    threads = device.threads if work.done >= _WORK_WORTH_THREADS else 1
+    data, done, needed = kernel.bytes or 1, work.done or 1, work.needed or 1
+    serial = tasks.unshared / done * (tasks.unshared < done)
+    compute = (work.issues + work.loop_starts) / rates.issues_per_us * (serial + (1 - serial) / threads)
+    memory = data / _bytes_per_us(data, threads, device) / threads
+    total = max(compute, memory) + 0.3 * min(compute, memory) + _CALL_US + rates.fork_us * (threads > 1)
+    slots = total * rates.issues_per_us * threads
+    counts = (
+        *(work.arithmetic, work.multiply_adds, work.library_calls),
+        *(work.moves, work.shuffles, work.scattered, work.lane_gathers, work.merges),
+        *(work.lane_guards, work.other_guards, work.reduced_guards, work.irregular, work.gathered),
+        *(work.epilogue, work.prologue, work.in_reductions, work.loop_starts),
+    )
+    tensors = *kernel.inputs, *kernel.outputs
+    result, largest = (max(each, key=attrgetter("elements")) for each in (kernel.outputs, tensors))
+    row_bytes = _last_extent(largest.shape) * largest.dtype.size
+    return KernelFeatures._make(
+        [
+            log2(total / 1000),
+            compute / total,
+            memory / total,
+            *[count / slots for count in counts],
+            _log(done / needed),
+            _log(work.done_inlined / needed),
+            tasks.unshared / done,
+            tasks.halo / done,
+            _log(tasks.most / device.threads),
+            _log(done / device.threads),
+            threads > 1,
+            _log(work.lane_extent / lanes),
+            _fill(work.lane_extent, lanes),
+            work.lanes_reduce,
+            _log(tasks.tile_bytes / device.l1_bytes),
+            _log(tasks.largest_tile / device.l2_bytes),
+            _log(_bytes(sketch.steps.tiles) / device.l2_bytes),
+            _log(tasks.reread_bytes / device.l1_bytes),
+            _log(tasks.shared_bytes / device.l2_bytes),
+            _log(data / device.l2_bytes / threads),
+            _log(data / device.l3_bytes),
+            _bytes(kernel.outputs) / data,
+            _bytes(kernel.final) / data,
+            _bytes(kernel.constants) / data,
+            tasks.crossing_bytes / data,
+            _bytes([tensor for tensor in tensors if tensor.dtype.is_half]) / data,
+            _log(result.elements),
+            _log(_last_extent(result.shape) / lanes),
+            _log((row_bytes & -row_bytes) / CACHE_LINE),
+            len(kernel.inputs),
+            len(kernel.outputs),
+            len(kernel.wiring),
+            work.nests,
+            len(work.products),
+            *(_of_products(work.products, kernel, device) if work.products else _NO_PRODUCT),
+        ]
+    )
+
+
+def _of_products(products: Sequence[Product], kernel: Kernel, device: Device) -> tuple[float, ...]:
+    total = sum(product.multiply_adds for product in products) or 1
+    output, operands, profile, density = max(products, key=attrgetter("multiply_adds")).step
+    reads, axes = [read for read in profile.reads if read.is_reduced], long_dimensions(output.shape)
+    factors = [operands[read.operand] for read in reads]
+    sharing = [[axis for axis in axes if axis not in read.loops] for read in reads]
+    columns, rows = (prod([output.shape[axis] for axis in each]) for each in (sharing[0], sharing[-1]))
+    return (
+        sum(product.multiply_adds for product in products if product.is_reduced) / total,
+        _log(profile.terms),
+        prod([dimension.halo + 1 for read in reads for dimension in read.dimensions]),
+        _log(columns / device.lanes),
+        _log(rows),
+        _fill(columns, device.lanes),
+        any(axis in sharing[0] for axis in axes[-1:]),
+        _log(_bytes(factors) / device.l2_bytes),
+        not kernel.constants.isdisjoint(factors),
+        density,
+    )
+
+
+def _bytes(tensors: Iterable[Tensor]) -> int:
+    return sum([tensor.bytes for tensor in tensors])
+
+
+def _bytes_per_us(data: int, threads: int, device: Device) -> float:
+    rates = device.roofline
+    if data <= device.l2_bytes * threads:
+        return rates.l2_bytes_per_us
+    return rates.l3_bytes_per_us if data <= device.l3_bytes // 2 else rates.memory_bytes_per_us
+
+
+def _last_extent(shape: Shape) -> int:
+    return next((size for size in reversed(shape) if size > 1), 1)
+
+
+def _fill(extent: int, lanes: int) -> float:
+    return extent / lanes / ceil(extent / lanes) if extent else 1
+
+
+def _log(value: float) -> float:
+    return log2(value) if value > 0 else -30

@@ -1,0 +1,140 @@
+"""What the model sees of a scheduled kernel. Sizes and times are relative, so that they carry between machines."""
+
+from math import ceil, log2, prod
+from typing import NamedTuple
+
+from tuner.lowering.space import Draft
+from tuner.target.device import Device
+
+
+class ScheduleFeatures(NamedTuple):
+    estimate_log_ms: float  # the roofline estimate, which the model learns to correct
+    compute_share: float  # of the estimate
+    cache_share: float
+    memory_share: float
+    overhead_share: float
+    arithmetic: float  # this and the next twenty: issue slots per unit of the estimate
+    library_calls: float
+    shuffles: float
+    moves: float
+    scattered: float
+    indexing: float
+    stalls: float
+    spills: float
+    loop_steps: float
+    loop_starts: float
+    stores: float
+    strided_stores: float
+    tile_moves: float
+    broadcasts: float
+    unaligned: float
+    partial: float
+    lane_guards: float
+    other_guards: float
+    lane_indices: float
+    l1_miss_runs: float
+    l2_miss_runs: float
+    recomputation: float  # work over that of the stages one by one
+    repeated: float  # the share of the work that no task owns
+    lane_use: float  # elements per arithmetic instruction, over the lanes
+    register_use: float  # accumulators over registers
+    code_log_size: float
+    hot_share: float  # this and the next eight: of the loop with most work
+    hot_steps: float
+    hot_body: float
+    hot_lanes: float
+    hot_streams: float
+    hot_leap: float
+    hot_tails: float
+    hot_over_l1: float
+    hot_outer_over_l1: float
+    scratch_over_l1: float
+    data_over_l2: float  # inputs and outputs, over all threads' private caches
+    data_over_l3: float
+    written_share: float  # of those bytes
+    constant_share: float
+    l1_misses_over_data: float
+    l2_misses_over_data: float
+    run_log_bytes: float  # the typical contiguous stretch fetched from beyond L2
+    written_run: float  # the same, of what a task writes
+    thread_use: float
+    tasks_per_thread: float
+    task_log_us: float
+    imbalance: float
+    unrolling: float  # the product of all unroll factors
+    tiles: float
+    sweeps: float
+    dynamic: float  # this and the rest: 1 if the schedule does so
+    split_reduction: float
+    streams: float
+    prefetches: float  # or how far ahead
+    peels: float
+    packs: float
+    sparse: float
+    online: float
+    teams: float  # on a GPU: the threads that share a task
+    block_threads: float
+
+
+def schedule_features(draft: Draft, device: Device) -> ScheduleFeatures:
+    work, estimate, kernel, schedule = draft.workload, draft.estimate, draft.kernel, draft.schedule
+    fine, microseconds, data = work.texture, 1000 * estimate.ms, kernel.bytes or 1
+    slots = microseconds * device.roofline.issues_per_us * work.threads
+    counts = (
+        *(work.arithmetic, work.library_calls, work.shuffles, work.moves, work.scattered, work.indexing),
+        *(work.stalls, work.spills, work.loop_steps, work.loop_starts),
+        *(fine.stores, fine.strided_stores, fine.tile_moves, fine.broadcasts, fine.unaligned, fine.partial),
+        *(fine.lane_guards, fine.other_guards, fine.lane_indices, work.l1_miss_runs, work.l2_miss_runs),
+    )
+    return ScheduleFeatures._make(
+        [
+            log2(estimate.ms),
+            *(part / microseconds for part in vars(estimate).values()),
+            *(count / slots for count in counts),
+            draft.recomputation,
+            fine.repeated,
+            work.operations / max(work.arithmetic, 1) / device.lanes,
+            work.accumulators / device.registers,
+            log2(work.code_size),
+            fine.hot_share,
+            fine.hot_steps,
+            fine.hot_body,
+            fine.hot_lanes / device.lanes,
+            fine.hot_streams,
+            fine.hot_leap,
+            fine.hot_tails,
+            fine.hot_footprint / device.l1_bytes,
+            fine.hot_outer_footprint / device.l1_bytes,
+            work.scratch_bytes / device.l1_bytes,
+            data / (device.l2_bytes * work.threads),
+            data / device.l3_bytes,
+            sum(tensor.bytes for tensor in kernel.outputs) / data,
+            sum(tensor.bytes for tensor in kernel.constants) / data,
+            work.l1_miss_bytes / data,
+            work.l2_miss_bytes / data,
+            log2(1 + work.l2_miss_bytes / max(work.l2_miss_runs, 1)),
+            fine.written_run,
+            work.threads / device.threads,
+            work.tasks / work.threads,
+            log2(microseconds * work.threads / work.tasks),
+            ceil(work.tasks / work.threads) * work.threads / work.tasks,
+            log2(prod(schedule.unroll.values())),
+            len(schedule.tiles),
+            len(schedule.sweeps),
+            schedule.sharing == "dynamic",
+            schedule.parts > 1,
+            schedule.stream,
+            schedule.prefetch,
+            schedule.peel,
+            bool(schedule.packed),
+            any(name.startswith("sparse") for name in schedule.rewrites),
+            any(name.startswith("online") for name in schedule.rewrites),
+            schedule.team,
+            schedule.block_threads,
+        ]
+    )
+
+
+def named_features(draft: Draft, device: Device) -> dict[str, float]:
+    """As the log keeps them."""
+    return {name: float(f"{value:.5g}") for name, value in schedule_features(draft, device)._asdict().items()}

@@ -1,0 +1,67 @@
+"""Boosted trees that correct an estimate. Times are logarithms to the base 2, and the estimate is the first feature."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tuner.graph.tensor import Array
+
+if TYPE_CHECKING:
+    from xgboost import Booster
+
+Loss = Callable[[Array], tuple[Array, Array]]
+"""From the predicted times to the gradient and the curvature for each."""
+
+_PARAMETERS = {
+    "colsample_bynode": 0.4,
+    "max_bin": 64,
+    "base_score": 0,
+    "nthread": 1,  # idle threads spin, and would disturb the timings
+    "seed": 0,
+}
+
+
+@dataclass(frozen=True)
+class Trees:
+    content: bytes
+    """In UBJSON."""
+
+    @staticmethod
+    def fit(
+        features: Array, names: Sequence[str], loss: Loss, rounds: int, settings: Mapping[str, float]
+    ) -> Trees:
+        import xgboost
+
+        data = xgboost.DMatrix(features, feature_names=list(names), nthread=1)
+        booster = xgboost.train(
+            {**_PARAMETERS, **settings}, data, rounds, obj=lambda change, _: loss(features[:, 0] + change)
+        )
+        return Trees(bytes(booster.save_raw("ubj")))
+
+    def log_ms(self, features: Array) -> Array:
+        if not len(features):
+            return np.empty(0)
+        return np.asarray(features[:, 0] + self._booster.inplace_predict(features, validate_features=False))
+
+    @cached_property
+    def _booster(self) -> Booster:
+        import xgboost
+
+        booster = xgboost.Booster({"nthread": 1})
+        booster.load_model(bytearray(self.content))
+        booster.set_param({"nthread": 1})
+        return booster
+
+
+def trust(errors: Array, usual: float) -> Array:
+    """The weights of the pseudo-Huber loss: a timing far off counts for less than its square."""
+    return np.asarray(1 / np.sqrt(1 + np.square(errors / usual)))
+
+
+def matrix(rows: Sequence[Sequence[float] | Array], width: int) -> Array:
+    return np.array(rows, np.float32).reshape(-1, width)

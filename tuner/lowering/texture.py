@@ -1,0 +1,114 @@
+"""Finer counts of a kernel's loops on a CPU. The roofline has no use for them, but the cost model does."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from math import ceil
+
+from tuner.graph.expr import Lookup, Within
+from tuner.graph.index import Axis, Clamp, Div, Mod
+from tuner.graph.node import Node
+from tuner.graph.reduction import Loop
+from tuner.lowering.nests import Tile
+from tuner.lowering.sites import Path, copies, executions, is_parallel, iterations, vector_loop
+from tuner.lowering.traffic import Access, step_strides
+
+
+@dataclass
+class Texture:
+    stores: float = 0
+    """This and the next eight are in issue slots, over all threads."""
+    strided_stores: float = 0
+    tile_moves: float = 0
+    broadcasts: float = 0
+    unaligned: float = 0
+    partial: float = 0
+    """Moves of vectors that are not full."""
+    lane_guards: float = 0
+    other_guards: float = 0
+    lane_indices: float = 0
+    """Divisions and look-ups that differ from lane to lane."""
+    repeated: float = 0
+    """The share of the issue slots that no task owns."""
+    hot_share: float = 0
+    """Of the issue slots, in the loop that has most. The next seven are about that loop."""
+    hot_steps: int = 1
+    hot_body: float = 0
+    hot_lanes: int = 1
+    hot_streams: int = 0
+    hot_leap: float = 0
+    """The most bytes by which one step moves an access."""
+    hot_tails: float = 0
+    """The share of its register tiles that a ragged end leaves unfilled."""
+    hot_footprint: int = 0
+    """The bytes that one run of it touches."""
+    hot_outer_footprint: int = 0
+    written_run: int = 0
+    """The contiguous bytes that one task writes."""
+
+
+def count_texture(
+    located: Sequence[tuple[Node, Path]],
+    accesses: Sequence[tuple[Access, bool]],
+    issued: Mapping[Path, float],
+) -> Texture:
+    """Each access comes with whether it writes."""
+    texture = Texture()
+    for part, path in located:
+        if isinstance(part, Within | Clamp | Div | Mod | Lookup):
+            runs, along = executions(path, part.free), vector_loop(path, part.free)
+            if not isinstance(part, Within | Clamp):
+                texture.lane_indices += runs * (along is not None)
+            elif along:
+                texture.lane_guards += runs
+            else:
+                texture.other_guards += runs
+    for access, writes in accesses:
+        _count_access(texture, access, writes)
+    if total := sum(issued.values()):
+        hot = max(issued, key=issued.__getitem__)
+        texture.repeated = sum(slots for path, slots in issued.items() if not is_parallel(path)) / total
+        texture.hot_share, texture.hot_body = issued[hot] / total, issued[hot] / max(iterations(hot), 1)
+        if hot:
+            _describe_hot_loop(texture, hot, [access for access, _ in accesses if access.path == hot])
+    return texture
+
+
+def _count_access(texture: Texture, access: Access, writes: bool) -> None:
+    offset, path = access.offset, access.path
+    runs, along = access.repeats * executions(path, offset.free), vector_loop(path, offset.free)
+    is_tile = isinstance(access.buffer, Tile)
+    texture.stores += runs * writes
+    texture.tile_moves += runs * is_tile
+    if writes and not is_tile:
+        run = access.footprints[min(is_parallel(path), len(path))].run_bytes
+        texture.written_run = min(texture.written_run or run, run)
+    if along is None:
+        texture.broadcasts += runs * any(loop.steps.lanes > 1 for loop in path)
+        return
+    lanes = along.steps.lanes
+    texture.strided_stores += runs * (writes and step_strides(offset, along)[0] != 1)
+    others = [factor for atom, factor in offset.terms if atom is not along.axis and _varies(atom)]
+    texture.unaligned += runs * any(term % lanes for term in (offset.constant, *others))
+    texture.partial += runs * bool(along.span % lanes) / max(ceil(along.span / lanes), 1)
+
+
+def _varies(atom: Node) -> bool:
+    return not isinstance(atom, Axis) or atom.extent > 1
+
+
+def _describe_hot_loop(texture: Texture, path: Path, accesses: Sequence[Access]) -> None:
+    loop = path[-1]
+    texture.hot_steps = ceil(loop.trips / loop.steps.width)
+    texture.hot_lanes = max(each.steps.lanes for each in path)
+    texture.hot_tails = max(map(_unfilled, path))
+    for access in accesses:
+        leap = abs(step_strides(access.offset, loop)[1] or 0) * access.element_bytes
+        texture.hot_streams += copies(path[:-1], access.offset.free)
+        texture.hot_leap = max(texture.hot_leap, leap)
+        texture.hot_footprint += access.footprints[-2].bytes
+        texture.hot_outer_footprint += access.footprints[max(len(path) - 2, 0)].bytes
+
+
+def _unfilled(loop: Loop) -> float:
+    width = loop.steps.width
+    return 1 - loop.trips / (ceil(loop.trips / width) * width) if loop.trips else 0

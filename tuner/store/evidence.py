@@ -1,0 +1,125 @@
+"""Gathers what a model learns from: the log's trials and duels, and those that the starter model was trained on."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from contextlib import suppress
+from operator import itemgetter
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+
+from tuner.cost.evidence import Bout, Evidence, Timed
+from tuner.cost.features import FEATURE_VERSION
+from tuner.cost.kernel_features import kernel_features
+from tuner.cost.schedule_features import ScheduleFeatures, named_features
+from tuner.fusion.kernel import Kernel
+from tuner.fusion.serial import load_kernel
+from tuner.lowering.schedule import Schedule, Unschedulable
+from tuner.lowering.space import space_of
+from tuner.store.devices import known_rigs
+from tuner.store.exchange import DeviceRecord, DuelRecord, KernelRecord, TrialRecord, read_records
+from tuner.store.tables import devices, duels, kernels, trials
+from tuner.target.device import Device
+
+MOST_TRIALS = 40_000
+"""The newest train a model, so that training takes minutes at most."""
+ENOUGH_TRIALS = 20_000
+"""The starter's data makes the log's up to so many, and so counts for less as the log grows."""
+
+_in_order = itemgetter(*ScheduleFeatures._fields)
+
+
+class Gathering:
+    def __init__(self) -> None:
+        self._timed: dict[Hashable, Timed] = {}
+        self._bouts: list[Bout] = []
+        self._trials = 0
+
+    @property
+    def evidence(self) -> Evidence:
+        return Evidence.of(self._timed, self._bouts)
+
+    def add_log(self, engine: sa.Engine, target: str) -> None:
+        rigs = {rig.key: rig.device for rig in known_rigs(engine)}
+        newest = passing_trials(target).where(trials.c.feature_version == FEATURE_VERSION)
+        with engine.connect() as connection:
+            rows = connection.execute(newest.order_by(trials.c.id.desc()).limit(MOST_TRIALS)).all()
+            for row in reversed(rows):
+                self._add_trial(
+                    row, row.id, rigs[row.device_key], lambda key: _logged_kernel(connection, key)
+                )
+            latest = (
+                sa.select(duels).join(devices).where(devices.c.target == target).order_by(duels.c.id.desc())
+            )
+            self._add_duels(reversed(connection.execute(latest.limit(MOST_TRIALS)).all()))
+
+    def add_export(self, path: Path, *, fills: bool = True) -> None:
+        """Of the starter's data. Kernels that the log has too are marked as seen, and count once."""
+        rigs, definitions, logged, bouts = {}, {}, set(self._timed), []
+        for record in read_records(path):
+            match record:
+                case DeviceRecord():
+                    rigs[record.key] = record.description
+                case KernelRecord():
+                    definitions[record.key] = record.definition
+                case TrialRecord(status="ok"):
+                    if (key := _identity(record, record.kernel_key)) in logged:
+                        self._timed[key].oldest = 0
+                    elif key in self._timed or (fills and self._trials < ENOUGH_TRIALS):
+                        self._add_trial(
+                            record, 0, rigs[record.device_key], lambda k: load_kernel(definitions[k])
+                        )
+                case DuelRecord() if logged.isdisjoint(_identity(record, k) for k in record.fused_kernels):
+                    bouts.append(record)
+        self._add_duels(bouts)
+
+    def _add_trial(self, trial: Any, number: int, device: Device, kernel_of: Callable[[str], Kernel]) -> None:
+        """`trial` is a row or a record."""
+        if (key := _identity(trial, trial.kernel_key)) not in self._timed:
+            features = kernel_features(kernel_of(trial.kernel_key), device)
+            self._timed[key] = Timed(trial.graph_key or trial.kernel_key, features, number)
+        self._timed[key].trials.append((_in_order(trial.features), trial.steady_ms))
+        self._trials += 1
+
+    def _add_duels(self, rows: Iterable[Any]) -> None:
+        for row in rows:
+            sides = ([_identity(row, key) for key in side] for side in (row.fused_kernels, row.split_kernels))
+            fused, split = sides
+            self._bouts.append(Bout(row.graph_key, fused, split, row.speedup, row.tvm_fuses))
+
+
+def passing_trials(target: str) -> sa.Select[Any]:
+    return sa.select(trials).join(devices).where(devices.c.target == target, trials.c.status == "ok")
+
+
+def renew_features(engine: sa.Engine, target: str, most: int = MOST_TRIALS) -> int:
+    """Works out today's features for the newest trials that have those of an earlier version. Returns how many."""
+    rigs = {rig.key: rig.device for rig in known_rigs(engine)}
+    stale = passing_trials(target).where(trials.c.feature_version < FEATURE_VERSION)
+    with engine.connect() as connection:
+        rows, renewed = connection.execute(stale.order_by(trials.c.id.desc()).limit(most)).all(), 0
+        for row in rows:
+            kernel = _logged_kernel(connection, row.kernel_key)
+            if features := _features(kernel, row.schedule, rigs[row.device_key]):
+                update = sa.update(trials).filter_by(id=row.id)
+                connection.execute(update.values(features=features, feature_version=FEATURE_VERSION))
+                connection.commit()
+                renewed += 1
+    return renewed
+
+
+def _features(kernel: Kernel, text: str, device: Device) -> Mapping[str, float] | None:
+    """None unless today's lowering still has this very schedule."""
+    with suppress(ValueError, Unschedulable):
+        schedule = Schedule.model_validate_json(text)
+        if (draft := space_of(kernel, device).replay(schedule)).schedule == schedule:
+            return named_features(draft, device)
+    return None
+
+
+def _logged_kernel(connection: sa.Connection, key: str) -> Kernel:
+    return load_kernel(connection.execute(sa.select(kernels.c.definition).filter_by(key=key)).scalar_one())
+
+
+def _identity(row: Any, kernel_key: str) -> Hashable:
+    return row.device_key, row.generator_version, kernel_key
