@@ -21,6 +21,7 @@ from workers import heartbeat, lifeline, logs
 from workers.queue import APPLICATION, APPLICATION_VERSION, WORKFLOW, queue_name
 from workers.standby import Standby
 from workers.store import Claim
+from workers.trainer import Trainer
 
 TARGETS: tuple[str, ...] = get_args(Options.model_fields["target"].annotation)
 MAX_ATTEMPTS = 3
@@ -41,6 +42,7 @@ class Worker:
         self._busy = threading.Lock()
         self._stopping = threading.Event()
         self._standby = Standby(self._id)
+        self._trainer = Trainer(self._engine, targets)
 
     def run(self) -> None:
         """Works until SIGINT or SIGTERM, then returns any unfinished job to the queue."""
@@ -77,6 +79,7 @@ class Worker:
         )
         def attempt(job_id: str) -> None:
             with self._busy:
+                self._trainer.give_way()
                 self._take(Claim(self._engine, job_id, self._id))
 
         # `_take` limits attempts: DBOS would count orderly restarts too, and give the job no reason.
@@ -131,6 +134,7 @@ class Worker:
                 if time.monotonic() >= judge_from and (dead := heartbeat.find_dead(self._engine)):
                     DBOS.recover_workflows(dead)
                     heartbeat.forget(self._engine, dead)
+                self._trainer.tend(self._busy)
             except OperationalError as error:
                 log.warning("the database is unavailable: %s", error.orig)
                 # After an outage every worker looks dead, until it has had time to beat again.
@@ -145,6 +149,7 @@ class Worker:
         self._stopping.set()
         with self._busy, suppress(OperationalError):
             self._standby.close()
+            self._trainer.give_way()
             heartbeat.leave(self._engine, self._id)
 
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from service.cli import log
+from service.cli import log, model
 from service.cli import parameters as p
 
 # Rich's help formatter takes longer to import than all of `--help` may take.
@@ -13,6 +13,7 @@ app = typer.Typer(
     rich_markup_mode=None, pretty_exceptions_enable=False, add_completion=False, no_args_is_help=True
 )
 app.add_typer(log.app, name="log")
+app.add_typer(model.app, name="model")
 
 
 def _print_version(asked: bool) -> None:

@@ -5,7 +5,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-Graph = Annotated[str, Argument(metavar="GRAPH", help="An ONNX or JSON graph; - reads standard input.")]
+Graph = Annotated[
+    str, Argument(metavar="GRAPH", help="An ONNX, Relay, Relax or JSON graph; - reads standard input.")
+]
 Format = Annotated[
     str | None,
     Option("--format", metavar="FORMAT", help="onnx, json, relay or relax. Default: told from the content."),
