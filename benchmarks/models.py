@@ -1,6 +1,8 @@
 """Tunes whole ONNX models, checks their bundles against ONNX Runtime, and tabulates the plans' times.
 
-python -m benchmarks.models resnet18.onnx minilm.onnx:batch_size=1,sequence_length=128 --budget 120
+python -m benchmarks.models resnet18.onnx minilm.onnx:batch_size=1,sequence_length=128 densenet121 --budget 120
+
+A name that is no file is a model from the `onnx` package, with random weights.
 """
 
 import argparse
@@ -12,9 +14,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+import onnx
 
 import tuner
 from benchmarks.accuracy import relative_error
+from benchmarks.shipped import with_random_weights
 from tuner.report import PlanSummary
 
 PLANS = ("unfused", "tvm", "tvm-reduce", "best")
@@ -37,6 +41,8 @@ def _measure(model: str, budget: float) -> float:
     dims = {name: int(size) for name, _, size in (each.partition("=") for each in sizes.split(",") if each)}
     with TemporaryDirectory() as folder:
         os.environ.update(FUSETUNE_HOME=folder, FUSETUNE_DATABASE_URL="")
+        if not Path(file).exists():
+            onnx.save(with_random_weights(file), file := f"{folder}/{file}.onnx")
         bundle, start = Path(folder, "bundle"), time.perf_counter()
         report = tuner.tune(tuner.load_graph(file, dims=dims), budget=budget, export=bundle)
         seconds, error = time.perf_counter() - start, _error(file, bundle)

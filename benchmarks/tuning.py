@@ -17,6 +17,7 @@ _FUSETUNE = [sys.executable, "-c", "from service.cli import main; main()"]
 
 
 def tune(folder: Folder, budget: float, target: Target) -> Tuning:
+    """With no budget, the bundle is built without a search."""
     home = folder.path / "home"
     for earlier in (home, folder.bundle):
         if earlier.exists():
@@ -24,11 +25,12 @@ def tune(folder: Folder, budget: float, target: Target) -> Tuning:
     # The caller's settings could name a server, or a database that knows the graph.
     environment = {name: value for name, value in os.environ.items() if not name.startswith("FUSETUNE_")}
     environment["FUSETUNE_HOME"] = str(home)
-    options = ["--target", target, "--budget", f"{budget:g}", "--export", str(folder.bundle), "--json"]
+    command = ["tune", "--budget", f"{budget:g}"] if budget else ["build"]
+    options = ["--target", target, "--export", str(folder.bundle), "--json"]
 
     start = time.perf_counter()
     try:
-        report, failure = _report_of([*_FUSETUNE, "tune", str(folder.graph), *options], environment), None
+        report, failure = _report_of([*_FUSETUNE, *command, str(folder.graph), *options], environment), None
     except (OSError, ValueError) as error:
         report, failure = None, str(error)
     tuning = Tuning(budget=budget, seconds=time.perf_counter() - start, report=report, failure=failure)

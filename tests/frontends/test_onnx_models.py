@@ -10,9 +10,10 @@ import numpy as np
 import onnx
 import pytest
 from google.protobuf import text_format
-from onnx import helper, numpy_helper, printer
+from onnx import numpy_helper, printer
 
 import tuner
+from benchmarks.shipped import with_random_weights
 from tests.frontends.test_onnx import EXPORTED, X, body, model, read
 from tests.graph.checks import assert_same, run_meanings, run_stages
 from tuner.errors import InputError
@@ -171,20 +172,9 @@ def test_external_data_is_put_inside_a_model_that_is_to_travel(tmp_path):
 
 @pytest.mark.parametrize("name", ["squeezenet", "shufflenet"])
 def test_shipped_models_match_onnx_runtime_once_their_weights_vary(name):
-    made, random = onnx.load(SHIPPED / f"light_{name}.onnx"), np.random.default_rng(0)
-    graph = read(made)
+    made, random = with_random_weights(name), np.random.default_rng(1)
+    graph = read(onnx.load(SHIPPED / f"light_{name}.onnx"))
     assert "one number throughout" in graph.notes[-1]
-    weights = {name: value for name, value in graph.values.items() if not any(value.strides)}
-    for node in [node for node in made.graph.node if node.op_type == "ConstantOfShape"]:
-        shape = weights[node.output[0]].shape
-        value = (
-            random.normal(0, np.prod(shape[1:]) ** -0.5, shape)
-            if shape[1:]
-            else random.uniform(0.5, 1, shape)
-        )
-        node.CopyFrom(
-            helper.make_node("Constant", [], node.output, value=numpy_helper.from_array(np.float32(value)))
-        )
     feeds = {graph.inputs[0].name: random.standard_normal(graph.inputs[0].shape, np.float32)}
     assert_same(run_meanings(read(made), feeds), onnx_runtime(made, feeds), rtol=1e-3)
 

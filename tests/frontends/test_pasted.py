@@ -64,7 +64,6 @@ def test_only_the_code_must_be_utf8(dump):
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
-        (RELAY.encode("utf-16"), "UTF-16.*save it as UTF-8"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         (b"PK\x03\x04\0\0", "zip archive"),
     ],

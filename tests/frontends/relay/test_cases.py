@@ -92,9 +92,10 @@ def test_damage_changes_nothing_but_the_notes(damage):
         assert note in " ".join(graph.notes)
 
 
-def test_files_saved_on_windows():
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
+def test_files_saved_on_windows(encoding):
     text = TEXTS["relay02_primitive_mlp"]
-    graph = read_graph(text.replace("\n", "\r\n").encode("utf-8-sig"), name="test")
+    graph = read_graph(text.replace("\n", "\r\n").encode(encoding), name="test")
     assert described(graph) == described(read(text)) and not graph.notes
 
 
