@@ -5,21 +5,21 @@ python -m benchmarks.budgets [NAME...]
 
 import argparse
 import runpy
+import shutil
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from statistics import geometric_mean, median
+from statistics import geometric_mean
 from tempfile import TemporaryDirectory
 
 from benchmarks.accuracy import relative_error
-from benchmarks.clocks import median_seconds
+from benchmarks.clocks import raced
 from benchmarks.folder import Folder
 from benchmarks.rows import ROWS
 from benchmarks.tuning import earlier_tuning, tune
 from benchmarks.workload import Workload
 
-_ROUNDS = 9
 _MOST_ERROR = 1e-4
 
 
@@ -37,35 +37,28 @@ def main(arguments: Sequence[str] | None = None) -> None:
     shares = []
     with TemporaryDirectory(prefix="fusetune-bench-") as scratch:
         for name in options.names or ROWS:
-            workload, work = ROWS[name].workload(ragged=False), options.work or Path(scratch)
-            made = [_made(work, workload, budget) for budget in (options.long, 0, options.short)]
-            ms, *own = _raced([run for run, _ in made])
+            workload = ROWS[name].workload(ragged=False)
+            graph = Folder.create(options.work or Path(scratch), workload)
+            made = [_made(graph, workload, budget) for budget in (options.long, 0, options.short)]
+            ms, *own = raced([run for run, _ in made])
             shares.append(own)
             print(f"| {name} | {ms:.3f} | {own[0]:.2f} | {own[1]:.2f} | {made[1][1]:.1f} |", flush=True)
     means = (f"**{geometric_mean(column):.2f}**" for column in zip(*shares, strict=True))
     print(f"| Geometric mean | | {' | '.join(means)} | |")
 
 
-def _made(work: Path, workload: Workload, budget: float) -> tuple[Callable[[], object], float]:
+def _made(graph: Folder, workload: Workload, budget: float) -> tuple[Callable[[], object], float]:
     """A run of the bundle, and the seconds that it took to make."""
-    folder = Folder.create(work / f"{budget:g}s", workload)
+    folder = Folder(graph.path / f"{budget:g}s" / graph.path.name)
+    folder.path.mkdir(parents=True, exist_ok=True)
+    shutil.copy(graph.graph, folder.graph)
     tuning = earlier_tuning(folder) or tune(folder, budget, "cpu")
     if tuning.failure:
         sys.exit(f"{workload.name}: {tuning.failure}")
     run = partial(runpy.run_path(str(folder.bundle / "model.py"))["Model"](), *workload.graph.inputs.values())
-    if not (error := relative_error(run(), folder.answer())) <= _MOST_ERROR:
+    if not (error := relative_error(run(), graph.answer())) <= _MOST_ERROR:
         sys.exit(f"{workload.name}: the bundle is off by {error:.1e}")
     return run, tuning.seconds
-
-
-def _raced(runs: Sequence[Callable[[], object]]) -> list[float]:
-    """The first one's milliseconds, and then each other's speed over its."""
-    rounds = []
-    for number in range(_ROUNDS):
-        order = [(number + place) % len(runs) for place in range(len(runs))]
-        rounds.append({place: median_seconds(runs[place], "cpu") for place in order})
-    shares = (median(times[0] / times[place] for times in rounds) for place in range(1, len(runs)))
-    return [1000 * median(times[0] for times in rounds), *shares]
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -12,6 +12,7 @@ Call = Callable[[], object]
 
 MIN_READINGS = 3
 CALLS_PER_BATCH = 10
+_ROUNDS = 7
 _HOLD_SOURCE = """
 extern "C" __global__ void hold() {
     const long long start = clock64();
@@ -25,6 +26,18 @@ def median_seconds(call: Call, target: Target) -> float:
     clock, warm_up, duration = (_host_clock, 0.1, 0.3) if target == "cpu" else (_gpu_clock, 0.05, 0.1)
     _readings(clock, call, warm_up)
     return statistics.median(_readings(clock, call, duration))
+
+
+def raced(calls: Sequence[Call]) -> list[float]:
+    """On the host, in turns: the first one's milliseconds, and then each other's speed over its."""
+    rounds = []
+    for number in range(_ROUNDS):
+        order = [(number + place) % len(calls) for place in range(len(calls))]
+        rounds.append({place: median_seconds(calls[place], "cpu") for place in order})
+    shares = (
+        statistics.median(times[0] / times[place] for times in rounds) for place in range(1, len(calls))
+    )
+    return [1000 * statistics.median(times[0] for times in rounds), *shares]
 
 
 def _readings(clock: Callable[[Call], float], call: Call, duration: float) -> list[float]:
