@@ -6,7 +6,7 @@ import pytest
 import sqlalchemy as sa
 
 import tuner
-from tests.search.graphs import bag, costly_producer, fusing_costs, reshape_sum, rows_of
+from tests.search.graphs import bag, chain, costly_producer, fusing_costs, reshape_sum, rows_of
 from tuner.codegen import c
 from tuner.fusion.serial import load_kernel
 from tuner.graph.builder import GraphBuilder
@@ -58,6 +58,16 @@ def test_both_sides_get_about_as_many_trials(simulated):
     stages = {row.key: len(load_kernel(row.definition).stages) for row in logged(tables.kernels)}
     fused, split = (sum(stages[trial.kernel_key] == n for trial in logged(tables.trials)) for n in (2, 1))
     assert fused > 8 and 0.7 <= split / fused <= 1.4
+
+
+def test_lucky_wins_do_not_add_up_to_an_impossible_time(simulated, monkeypatch):
+    def race(lab, entrants, sample, **_):  # whoever holds the lead reads slow
+        return [[1.0 if place else 1.5] * 9 for place in range(len(entrants))]
+
+    monkeypatch.setattr(Lab, "race", race)
+    tuner.tune(chain("exp"), budget=30)
+    times = [trial.steady_ms for trial in logged(tables.trials)]
+    assert len(times) > 12 and 0.45 < min(times) <= 0.5
 
 
 def test_a_tie_never_flips_a_stored_plan(simulated):

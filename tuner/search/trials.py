@@ -26,8 +26,8 @@ from tuner.store.log import Trial
 
 _SLOW_MS = 40
 """A candidate this slow, and far behind the best, is not worth a second run."""
-_CLEAR_WIN = 0.6
-"""A time this far below the best is no accident."""
+_MOST_DRIFT = 2
+"""How much slower than at its best the machine is taken to run."""
 _FIRST_GUESS_SECONDS = 0.3
 _FAIR_COMPILE_SECONDS = 20
 """A compile that the budget cuts shorter than this says nothing about the candidate, and is not logged."""
@@ -176,7 +176,7 @@ class Trials:
             anchor = known.get(running[0][0].schedule)
             scale = (anchor and anchor.steady_ms) or median(times[0])
             outcomes = [
-                Trial(entry.schedule, ms=median(own), steady_ms=scale * ratio)
+                Trial(entry.schedule, ms=median(own), steady_ms=_steadied(scale, ratio, median(own)))
                 for (entry, _), own, ratio in zip(running, times, ratios, strict=True)
             ]
         for trial in outcomes:
@@ -192,7 +192,7 @@ class Trials:
 
     def _confirmed(self, executables: list[Executable], ratios: list[float], ms: float) -> list[float]:
         """Whoever seems to beat the first must do so again. Otherwise luck alone would keep finding winners."""
-        challengers = [number for number, ratio in enumerate(ratios) if _CLEAR_WIN < ratio < 1]
+        challengers = [number for number, ratio in enumerate(ratios) if ratio < 1]
         confirmed = list(ratios)
         if challengers and ms < _SLOW_MS:
             holder, *others = self._race([executables[number] for number in (0, *challengers)], FEWEST_ROUNDS)
@@ -208,3 +208,8 @@ class Trials:
         return self.lab.race(
             entrants, self.sample, rounds=(rounds, 15), seconds=0.02 * len(entrants), sample_ms=0.3
         )
+
+
+def _steadied(best_ms: float, ratio: float, ms: float) -> float:
+    """Lucky wins would multiply up, over a long search, to a time that no clock has shown. A win stays a win."""
+    return max(best_ms * ratio, min(ms / _MOST_DRIFT, 0.995 * best_ms))
