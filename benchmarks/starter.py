@@ -1,7 +1,7 @@
 """Makes the starter model of a target from all that the log holds for it.
 
-FUSETUNE_HOME=empty fusetune model collect --trials 15000
-FUSETUNE_HOME=empty python -m benchmarks.starter cpu "fusetune model collect --trials 15000"
+FUSETUNE_HOME=empty fusetune model collect --seed 0 --trials 15000
+FUSETUNE_HOME=empty python -m benchmarks.starter cpu "fusetune model collect --seed 0 --trials 15000"
 """
 
 import argparse

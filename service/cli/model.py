@@ -19,6 +19,8 @@ app = typer.Typer(
 
 _Json = Annotated[bool, Option("--json", help="Print it as JSON.")]
 _LARGEST = 2**31 - 1
+_PAST_THE_STARTER = 100_000
+"""Only graphs that the starter model has not seen can show that another is better."""
 
 
 @app.command()
@@ -26,7 +28,9 @@ def collect(
     trials: Annotated[
         int, Option(metavar="N", min=1, help="Stop once so many new trials have passed.")
     ] = 3000,
-    seed: Annotated[int, Option(metavar="S", min=0, max=_LARGEST, help="The number of the first graph.")] = 0,
+    seed: Annotated[
+        int, Option(metavar="S", min=0, max=_LARGEST, help="The number of the first graph.")
+    ] = _PAST_THE_STARTER,
     target: p.Target = None,
     threads: p.Threads = None,
 ) -> None:

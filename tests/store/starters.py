@@ -30,10 +30,15 @@ def add_graphs(engine, folder, numbers, change=lambda record: record):
     import_log(engine, path)
 
 
+def as_new(record):
+    """As if it were of a graph that the starter model has not seen."""
+    return record | {"generator_version": 1, "graph_key": record["graph_key"][::-1]}
+
+
 def on_another_machine(record):
-    """Where all takes eight times as long, and the kernels are new to the starter model."""
+    """Where all takes eight times as long."""
     times = {name: 8 * record[name] for name in ("ms", "steady_ms") if record.get(name)}
-    return record | times | {"generator_version": 1}
+    return as_new(record) | times
 
 
 def remove_starter(monkeypatch):

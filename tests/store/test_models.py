@@ -5,7 +5,7 @@ import sqlalchemy as sa
 
 import tuner
 from benchmarks.rows import ROWS
-from tests.store.starters import DATA, add_graphs, on_another_machine, records, remove_starter
+from tests.store.starters import DATA, add_graphs, as_new, on_another_machine, records, remove_starter
 from tuner.cost.evidence import Evidence
 from tuner.cost.features import FEATURE_VERSION
 from tuner.cost.forecast import Forecast
@@ -19,6 +19,7 @@ from tuner.store.evidence import Gathering
 from tuner.store.models import ModelStore
 from tuner.store.retraining import evaluate, is_due, retrain, train_a_first_model
 from tuner.store.starter import starter_for
+from tuner.training.graphs import drawn_graph
 
 
 @pytest.fixture
@@ -87,15 +88,27 @@ def test_a_better_model_takes_over_unless_one_is_pinned(store, tmp_path):
 
 
 def test_a_worse_model_is_kept_but_not_used(store, tmp_path):
-    add_graphs(store.engine, tmp_path, range(6), lambda record: record | {"generator_version": 1})
+    add_graphs(store.engine, tmp_path, range(6), as_new)
     succession = retrain(store, with_starter=False)
     assert succession.scores.error > succession.holder_scores.error
     assert (succession.model.status, store.in_use().is_starter) == ("spare", True)
 
 
-def test_the_starter_is_never_judged_on_its_own_data(store, tmp_path):
-    add_graphs(store.engine, tmp_path, range(6))
+def test_the_starter_is_never_judged_on_its_own_graphs_wherever_they_were_timed(store, tmp_path):
+    add_graphs(store.engine, tmp_path, range(6), lambda record: record | {"generator_version": 1})
     assert retrain(store, with_starter=False).scores is None
+
+
+def test_trials_that_name_no_graph_are_held_out_together(store, tmp_path):
+    add_graphs(store.engine, tmp_path, range(6))
+    with store.engine.begin() as connection:
+        connection.execute(sa.update(tables.trials).values(graph_key=None))
+    assert evidence_in(store.engine).graphs == 1
+
+
+def test_the_starters_graphs_are_those_that_its_command_draws():
+    keys = dict.fromkeys(record["graph_key"] for record in records() if "graph_key" in record)
+    assert list(keys)[:20] == [Dataflow(drawn_graph(seed)).key for seed in range(20)]
 
 
 def test_a_model_of_other_features_is_never_read_and_is_retrained(store, tmp_path, monkeypatch):

@@ -91,6 +91,10 @@ class Evidence:
     def graphs(self) -> int:
         return len(np.unique(self.families))
 
+    @property
+    def graphs_with_duels(self) -> int:
+        return len(np.unique(self.families[self.fused.indices]))
+
     @cached_property
     def first(self) -> Array:
         """Each kernel's first trial, which was the start that looked best."""

@@ -19,7 +19,7 @@ _LEAST_REACH = 4
 
 
 def can_train(evidence: Evidence) -> bool:
-    return evidence.graphs >= FEWEST_GRAPHS and len(evidence.speedups) >= FEWEST_DUELS
+    return evidence.graphs_with_duels >= FEWEST_GRAPHS and len(evidence.speedups) >= FEWEST_DUELS
 
 
 def train(evidence: Evidence) -> tuple[CostModel, Forecast]:

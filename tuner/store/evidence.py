@@ -26,6 +26,8 @@ MOST_TRIALS = 40_000
 ENOUGH_TRIALS = 20_000
 """The starter's data makes the log's up to so many, and so counts for less as the log grows."""
 
+_UNKNOWN_GRAPH = "unknown"
+"""Trials that do not name their graph may all be of one."""
 _in_order = itemgetter(*ScheduleFeatures._fields)
 
 
@@ -54,8 +56,8 @@ class Gathering:
             self._add_duels(reversed(connection.execute(latest.limit(MOST_TRIALS)).all()))
 
     def add_export(self, path: Path, *, fills: bool = True) -> None:
-        """Of the starter's data. Kernels that the log has too are marked as seen, and count once."""
-        rigs, definitions, logged, bouts = {}, {}, set(self._timed), []
+        """Of the starter's data. Its graphs are marked as seen, wherever they were timed. Its trials count once."""
+        rigs, definitions, logged, bouts, graphs = {}, {}, set(self._timed), [], set()
         for record in read_records(path):
             match record:
                 case DeviceRecord():
@@ -63,21 +65,27 @@ class Gathering:
                 case KernelRecord():
                     definitions[record.key] = record.definition
                 case TrialRecord(status="ok"):
-                    if (key := _identity(record, record.kernel_key)) in logged:
-                        self._timed[key].oldest = 0
-                    elif key in self._timed or (fills and self._trials < ENOUGH_TRIALS):
+                    graphs.add(record.graph_key)
+                    key, has_room = (
+                        _identity(record, record.kernel_key),
+                        fills and self._trials < ENOUGH_TRIALS,
+                    )
+                    if key not in logged and (key in self._timed or has_room):
                         self._add_trial(
                             record, 0, rigs[record.device_key], lambda k: load_kernel(definitions[k])
                         )
                 case DuelRecord() if logged.isdisjoint(_identity(record, k) for k in record.fused_kernels):
                     bouts.append(record)
         self._add_duels(bouts)
+        for timed in self._timed.values():
+            if timed.graph in graphs:
+                timed.oldest = 0
 
     def _add_trial(self, trial: Any, number: int, device: Device, kernel_of: Callable[[str], Kernel]) -> None:
         """`trial` is a row or a record."""
         if (key := _identity(trial, trial.kernel_key)) not in self._timed:
             features = kernel_features(kernel_of(trial.kernel_key), device)
-            self._timed[key] = Timed(trial.graph_key or trial.kernel_key, features, number)
+            self._timed[key] = Timed(trial.graph_key or _UNKNOWN_GRAPH, features, number)
         self._timed[key].trials.append((_in_order(trial.features), trial.steady_ms))
         self._trials += 1
 

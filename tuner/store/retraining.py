@@ -54,11 +54,11 @@ def retrain(store: ModelStore, *, with_starter: bool = True, most_renewed: int =
     if not can_train(evidence):
         raise InputError(
             f"training needs {FEWEST_DUELS} measured verdicts in {FEWEST_GRAPHS} graphs, and the log has "
-            f"{len(evidence.speedups)} in {evidence.graphs} for {store.target}; run `fusetune model collect`"
+            f"{len(evidence.speedups)} in {evidence.graphs_with_duels} for {store.target}; run `fusetune model collect`"
         )
     model, forecast = train(evidence)
     unseen, scores, holder_scores = _unseen_by(holder, evidence), None, None
-    if (fresh := evidence.within(unseen)).graphs >= FEWEST_GRAPHS:
+    if can_train(fresh := evidence.within(unseen)):
         scores = Scores.of(forecast.within(evidence, unseen), fresh)
         holder_scores = Scores.of(Forecast.of(store.load(holder) if holder else None, fresh), fresh)
     is_better = bool(scores and holder_scores and scores.error < holder_scores.error)
@@ -66,11 +66,14 @@ def retrain(store: ModelStore, *, with_starter: bool = True, most_renewed: int =
     return Succession(model=row, holder=holder, scores=scores, holder_scores=holder_scores)
 
 
-def train_a_first_model(store: ModelStore) -> None:
+def wants_a_first_model(store: ModelStore) -> bool:
     """For a target that has none, while the log is so small that training takes a second or two."""
-    if is_due(store) and _count(store, sa.true()) <= _QUICK_TO_TRAIN:
-        with suppress(InputError):
-            retrain(store, most_renewed=_QUICK_TO_RENEW)
+    return is_due(store) and _count(store, sa.true()) <= _QUICK_TO_TRAIN
+
+
+def train_a_first_model(store: ModelStore) -> None:
+    with suppress(InputError):
+        retrain(store, most_renewed=_QUICK_TO_RENEW)
 
 
 def evaluate(store: ModelStore, row: ModelRow) -> Evaluation:
