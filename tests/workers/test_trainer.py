@@ -2,6 +2,7 @@ import threading
 
 from tests.service.harness import eventually
 from tests.store.starters import add_graphs, on_another_machine
+from tuner.measure.turns import is_awaited, turn_on
 from tuner.settings import Settings
 from tuner.store import tables
 from tuner.store.database import connect
@@ -30,3 +31,15 @@ def test_an_idle_worker_trains_and_gives_way_to_a_job(tmp_path):
     trainer.give_way()
     trainer.tend(busy)
     assert trainer._process is None
+
+
+def test_a_holder_can_tell_that_its_turn_is_awaited():
+    def wait_for_a_turn():
+        with turn_on("cpu"):
+            pass
+
+    with turn_on("cpu"):
+        assert not is_awaited("cpu")
+        (waiter := threading.Thread(target=wait_for_a_turn)).start()
+        assert eventually(lambda: is_awaited("cpu"))
+    waiter.join()

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from tempfile import gettempdir
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, Timeout
 
 
 @contextmanager
@@ -14,7 +14,7 @@ def turn_on(target: str, still_waiting: Callable[[], None] = lambda: None) -> It
     """Whoever waits holds the gate, so a process that has just had its turn cannot jump the queue."""
 
     def acquire(name: str) -> AbstractContextManager[object]:
-        lock = FileLock(Path(gettempdir()) / f"fusetune-{os.getuid()}-{target}.{name}")
+        lock = _lock(target, name)
         while True:
             try:
                 return lock.acquire(timeout=1, poll_interval=0.01)
@@ -25,3 +25,16 @@ def turn_on(target: str, still_waiting: Callable[[], None] = lambda: None) -> It
         held = acquire("lock")
     with held:
         yield
+
+
+def is_awaited(target: str) -> bool:
+    """Whether another process waits for its turn."""
+    try:
+        with _lock(target, "gate").acquire(blocking=False):
+            return False
+    except Timeout:
+        return True
+
+
+def _lock(target: str, name: str) -> BaseFileLock:
+    return FileLock(Path(gettempdir()) / f"fusetune-{os.getuid()}-{target}.{name}")
