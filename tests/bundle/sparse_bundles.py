@@ -40,7 +40,6 @@ def build_in_form(folder, monkeypatch, wanted=("sparse/4",), **options):
     monkeypatch.setattr(
         "tuner.lowering.space.forms", lambda kernel: [wanted if wanted in forms(kernel) else ()]
     )
-    monkeypatch.setattr("tuner.search.drafting._LONGEST_CLIMB", 0)
     space_of.cache_clear()
     try:
         return tuner.build(pruned_layer(WEIGHT), folder, **options)

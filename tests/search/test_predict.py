@@ -1,9 +1,11 @@
 import random
 import subprocess
 
+import numpy as np
 import pytest
 
 import tuner
+from tests.kernels import planner_of
 from tests.random_graphs import random_graph
 from tests.search.graphs import bag, rows_of
 from tuner.graph.builder import GraphBuilder
@@ -140,3 +142,18 @@ def test_one_long_row_is_taken_apart_to_fill_a_gpu(operator, kernels):
     plans = tuner.predict(g.finish(g.add(operator, g.input("x", [1, 2**24]), name="y")), arch="sm_90").plans
     assert plans["unfused"].groups == plans["tvm"].groups == [["y"]]
     assert plans["best"].groups == [["y"]] * kernels
+
+
+def test_build_never_takes_a_group_that_it_could_not_draft(monkeypatch):
+    monkeypatch.setattr("tuner.search.drafting._ALLOWANCE", 0)
+    planner = planner_of(long_chain(lambda g, x: g.add("sum", x, axis=1)))
+    ruled = {call for plan in planner.baselines.values() for call in plan.calls}
+    assert all(planner.costs.knows(call.kernel) for call in planner.cheapest().calls if call not in ruled)
+
+
+def test_without_rewrites_a_sketch_prices_a_pruned_weight_as_dense():
+    weight = np.random.default_rng(0).random((2048, 256), np.float32) ** 200
+    weight[weight < 0.01] = 0
+    graph = long_chain(lambda g, x: g.add("dense", x, g.constant("w", weight)))
+    sparse, dense = (tuner.predict(graph, rewrites=each).plans["unfused"].ms for each in (True, False))
+    assert dense > 1.3 * sparse

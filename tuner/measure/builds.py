@@ -48,7 +48,7 @@ class Builds:
         shares: list[list[_Order]] = [[] for _ in range(cores or allowed_cores())]
         alone = []
         for order in sorted(self._waiting, key=lambda order: -len(order.build.key)):
-            if len(order.build.key) > _ENOUGH_SOURCE:
+            if len(order.build.key) > _ENOUGH_SOURCE or order.program.embedded({}):  # whose names would clash
                 alone.append([order])
             else:
                 min(shares, key=_size).append(order)

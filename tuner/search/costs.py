@@ -67,8 +67,8 @@ class Costs(Drafting):
         self._estimates.prepare(kernels, [contest.sides for contest in contests if all(contest.sides)])
 
     def knows(self, kernel: Kernel) -> bool:
-        """Whether it has more than a rough estimate."""
-        return self._estimates.trusts(kernel) or bool(self.passed(kernel))
+        """Whether it has more than a sketch or a rough estimate."""
+        return self.can_draft(kernel) or bool(self.passed(kernel))
 
     def trials(self, kernel: Kernel) -> dict[Schedule, Trial]:
         """The latest of each schedule."""

@@ -19,8 +19,8 @@ _ALLOWANCE = 1500
 _STAGES_IN_A_PRODUCT = 30
 _LONGEST_CLIMB = 100
 """In drafts."""
-_WORTH_A_STEP = 0.97
-"""A smaller predicted gain is as likely a loss."""
+_WORTH_A_STEP = 0.9
+"""A smaller predicted gain is too often a loss."""
 
 
 class Drafting:
@@ -72,7 +72,9 @@ class Drafting:
                 {best.schedule, *(draft.schedule for _, draft in others)},
                 random.Random(kernel.key),
             )
-            left = min(allowance // _effort(kernel), _LONGEST_CLIMB) if self.guide else 0
+            # The guide has seen few sparse kernels, and climbs there have ended at half the speed.
+            is_guided = self.guide and not kernel.structure
+            left = min(allowance // _effort(kernel), _LONGEST_CLIMB) if is_guided else 0
             found = neighbours(self.space(kernel), best, chance, seen)
             while step := list(islice(found, min(left, max(len(best.choices), 8)))):
                 left -= len(step)

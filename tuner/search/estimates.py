@@ -1,6 +1,7 @@
 """The times of kernels and the speed-ups of fusions, where no clock has given them."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cache
 from statistics import median
 from typing import Protocol
@@ -20,9 +21,6 @@ class Estimates(Protocol):
     def prepare(self, kernels: Iterable[Kernel], contests: Iterable[Sides]) -> None:
         """Says what will be asked next."""
 
-    def trusts(self, kernel: Kernel) -> bool:
-        """Whether its estimate is good enough to change a plan."""
-
     def ms(self, kernel: Kernel) -> float: ...
 
     def speedup(self, sides: Sides) -> Ratio:
@@ -40,19 +38,16 @@ class Analytic:
     def prepare(self, kernels: Iterable[Kernel], contests: Iterable[Sides]) -> None:
         """Nothing here is quicker in bulk."""
 
-    def trusts(self, kernel: Kernel) -> bool:
-        return self._drafting.can_draft(kernel)
-
     def ms(self, kernel: Kernel) -> float:
         rough: float = self._rough_ms(kernel)
-        if not (self.trusts(kernel) and (ranked := self._drafting.ranked_starts(kernel))):
+        if not (self._drafting.can_draft(kernel) and (starts := self._drafting.space(kernel).starts)):
             return rough * self._roughness(core_of(kernel))
-        self._over_rough.setdefault(core_of(kernel), {})[kernel] = ranked[0][0] / rough
-        return ranked[0][0]
+        self._over_rough.setdefault(core_of(kernel), {})[kernel] = starts[0].estimate.ms / rough
+        return starts[0].estimate.ms
 
     def speedup(self, sides: Sides) -> Ratio:
         fused, split = (sum(map(self.ms, side)) for side in sides)  # drafts what the allowance still covers
-        is_drafted = all(self.trusts(kernel) for side in sides for kernel in side)
+        is_drafted = all(self._drafting.can_draft(kernel) for side in sides for kernel in side)
         value = split / fused if is_drafted else self.rough_speedup(sides)
         return Ratio(value=value, low=value / ROOFLINE_SPREAD, high=value * ROOFLINE_SPREAD)
 
@@ -81,9 +76,6 @@ class Learned:
             self._look_at([(kernel, self._is_drafted(kernel)) for kernel in kernels])
             self._judge([(sides, self._is_drafted(*sides[0], *sides[1])) for sides in contests])
 
-    def trusts(self, kernel: Kernel) -> bool:
-        return True
-
     def ms(self, kernel: Kernel) -> float:
         self._look_at([key := (kernel, self._is_drafted(kernel))])
         return self._outlooks[key].ms
@@ -104,7 +96,8 @@ class Learned:
         starts = [
             self._drafting.ranked_starts(kernel)[0][1] if drafted else None for kernel, drafted in missing
         ]
-        outlooks = self._model.outlooks([kernel for kernel, _ in missing], starts, self._drafting.device)
+        kernels = [kernel if self._drafting.rewrites else _dense(kernel) for kernel, _ in missing]
+        outlooks = self._model.outlooks(kernels, starts, self._drafting.device)
         self._outlooks.update(zip(missing, outlooks, strict=True))
 
     def _judge(self, wanted: Sequence[tuple[Sides, bool]]) -> None:
@@ -116,3 +109,7 @@ class Learned:
             for (fused, split), drafted in missing
         ]
         self._speedups.update(zip(missing, self._model.speedups(contests), strict=True))
+
+
+def _dense(kernel: Kernel) -> Kernel:
+    return replace(kernel, key=f"{kernel.key} dense", structure={}) if kernel.structure else kernel

@@ -107,7 +107,6 @@ class Exploration:
 
     def _replan(self, until: float) -> Plan:
         before = self.clock.elapsed
-        self.costs.calibrate()
         climb_until = min(until, before + 0.1 * self.clock.budget)
         best = self.best = self.planner.cheapest(self.best, lambda: self.clock.elapsed > climb_until)
         total = self.costs.ms(best.calls)

@@ -33,7 +33,7 @@ from tuner.search.site import Site
 from tuner.search.trials import Trials
 from tuner.search.verdicts import Verdicts
 from tuner.store.log import Tuning
-from tuner.store.retraining import train_a_first_model
+from tuner.store.retraining import train_a_first_model, wants_a_first_model
 
 _SLOW_TO_BIND = 8 << 20
 _EXPLORING_SHARE = 0.65
@@ -107,7 +107,7 @@ class Session(ExitStack):
         )
         self._measured, self._failed = len(trials.passed), trials.failed
         self._adopt(planner, findings, finals.assembly)
-        if costs.model is None:
+        if costs.model is None and wants_a_first_model(self.site.models):
             with clock.turn("cpu", "training a cost model"):
                 train_a_first_model(self.site.models)
 

@@ -47,12 +47,18 @@ class Verdicts:
         graph, device, model = self.flow.graph, self.costs.device, self.costs.model
         self.costs.prepare(call for plan in self.plans.values() for call in plan.calls)
         self.planner.prepare(self.best)
+        self.costs.calibrate()
         fusions = [self._fusion(edge) for edge in self.flow.edges]
         estimated = sum(row.speedup is not None and row.source != "measured" for row in fusions)
         if estimated and self.findings.best is not None:
             notes = [
                 *notes,
                 f"the budget left {estimated} of {len(fusions)} verdicts to estimates: raise --budget",
+            ]
+        if estimated and self.planner.sketches and not self.planner.builds:
+            notes = [
+                *notes,
+                "a graph of this size is predicted from sketches, so `build` may choose other groups",
             ]
         sparse = [c for c in self.best.calls if c.pruned and height_limit(self._schedule(c).rewrites)]
         notes = [*notes, *sparse_notes(graph, "best", (weight for call in sparse for weight in call.pruned))]

@@ -18,8 +18,8 @@ from tuner.search.clock import Clock
 from tuner.search.contest import Contest
 from tuner.search.duels import duel_of
 from tuner.search.forms import family_of, first_of_each
+from tuner.search.legality import LEGAL_WORK_LIMIT
 from tuner.search.neighbours import neighbours
-from tuner.search.planner import LEGAL_WORK_LIMIT
 from tuner.search.site import Site
 from tuner.search.track import Track
 from tuner.search.trials import Trials
