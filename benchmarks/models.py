@@ -1,4 +1,4 @@
-"""Tunes whole ONNX models, checks their bundles against ONNX Runtime, and tabulates the plans' times.
+"""Tunes whole ONNX models, checks each plan's bundle against ONNX Runtime, and races the bundles.
 
 python -m benchmarks.models resnet18.onnx minilm.onnx:batch_size=1,sequence_length=128 densenet121 --budget 120
 
@@ -10,18 +10,22 @@ import os
 import runpy
 import time
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 import onnx
 
 import tuner
 from benchmarks.accuracy import relative_error
+from benchmarks.builder import Array, aligned
+from benchmarks.clocks import raced
 from benchmarks.shipped import with_random_weights
-from tuner.report import PlanSummary
+from tuner.options import PlanName
 
-PLANS = ("unfused", "tvm", "tvm-reduce", "best")
+PLANS: tuple[PlanName, ...] = ("tvm", "tvm-reduce", "best")
 MOST_ERROR = 1e-4
 
 
@@ -43,36 +47,44 @@ def _measure(model: str, budget: float) -> float:
         os.environ.update(FUSETUNE_HOME=folder, FUSETUNE_DATABASE_URL="")
         if not Path(file).exists():
             onnx.save(with_random_weights(file), file := f"{folder}/{file}.onnx")
-        bundle, start = Path(folder, "bundle"), time.perf_counter()
-        report = tuner.tune(tuner.load_graph(file, dims=dims), budget=budget, export=bundle)
-        seconds, error = time.perf_counter() - start, _error(file, bundle)
-    plans = {str(name): plan for name, plan in report.plans.items()}
+        graph, start = tuner.load_graph(file, dims=dims), time.perf_counter()
+        plans = tuner.tune(graph, budget=budget, export=Path(folder, "best")).plans
+        seconds = time.perf_counter() - start
+        # Plans with the same groups have the same source, and share a bundle.
+        same = {name: next(n for n in PLANS[::-1] if plans[n].groups == plans[name].groups) for name in PLANS}
+        models = {}
+        for name in dict.fromkeys(same.values()):
+            if name != "best":
+                tuner.build(graph, Path(folder, name), plan=name)
+            models[name] = runpy.run_path(f"{folder}/{name}/model.py")["Model"]()
+        inputs = _inputs(models["best"].manifest)
+        runs = [partial(each, *inputs.values()) for each in models.values()]
+        first, *speeds = raced(runs)
+        ms = {name: first / speed for name, speed in zip(models, [1, *speeds], strict=True)}
+        answer = _onnx_runtime(file, inputs)
+        error = max(relative_error(run(), answer) for run in runs)
     changed = sum(group not in plans["tvm"].groups for group in plans["tvm-reduce"].groups)
-    cells = [_cell(plans[name]) for name in PLANS]
+    cells = [f"{ms[same[name]]:.2f} ({plans[name].kernels})" for name in PLANS]
     print(_row([Path(file).stem, *cells, str(changed), f"{error:.0e}", f"{seconds:.0f}"]), flush=True)
     return error
 
 
-def _error(file: str, bundle: Path) -> float:
-    """Integer inputs are 0 or 1, which suits tokens, masks and segments alike."""
+def _inputs(manifest: Any) -> dict[str, Array]:
+    """Integers are 0 or 1, which suits tokens, masks and segments alike."""
+    random, inputs = np.random.default_rng(0), {}
+    for each in manifest["inputs"]:
+        shape = each["shape"]
+        values = random.integers(2, size=shape) if "int" in each["dtype"] else random.normal(size=shape)
+        inputs[each["name"]] = aligned(np.asarray(values, each["dtype"]))
+    return inputs
+
+
+def _onnx_runtime(file: str, inputs: dict[str, Array]) -> list[Array]:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
-    model, random = runpy.run_path(str(bundle / "model.py"))["Model"](), np.random.default_rng(0)
-    inputs = {
-        each["name"]: np.asarray(
-            random.integers(2, size=each["shape"])
-            if "int" in each["dtype"]
-            else random.normal(size=each["shape"]),
-            each["dtype"],
-        )
-        for each in model.manifest["inputs"]
-    }
-    return relative_error(model(*inputs.values()), onnxruntime.InferenceSession(file).run(None, inputs))
-
-
-def _cell(plan: PlanSummary) -> str:
-    return f"{plan.ms:.2f}{'' if plan.source == 'measured' else ', estimated'} ({plan.kernels})"
+    onnxruntime.set_default_logger_severity(3)  # it warns of each initializer that nothing reads
+    return list(onnxruntime.InferenceSession(file).run(None, inputs))
 
 
 def _row(cells: Sequence[str]) -> str:
