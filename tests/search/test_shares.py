@@ -56,3 +56,19 @@ def test_an_untried_product_is_expected_to_miss_its_estimate_as_the_tried_ones_d
     costs.trials(product.kernel)[schedule] = Trial(schedule, steady_ms=3 * before[0])
     costs.calibrate()
     assert [costs.ms(fused), costs.ms([relu])] == pytest.approx([3 * before[1], before[2]])
+
+
+def test_a_fused_kernel_that_proves_far_slower_than_foreseen_is_split_before_its_rivals_are_tried():
+    g = GraphBuilder("graph")
+    outputs = [
+        g.add("relu", g.add("matmul", g.input(f"a{n}", [n, 32]), g.input(f"b{n}", [32, 32])))
+        for n in (32, 48, 64)
+    ]
+    planner = planner_of(g.finish(*outputs))
+    costs, fused = planner.costs, planner.baselines["fused"]
+    for call, error in zip(fused.calls, (1, 1, 10), strict=True):
+        schedule, ms = next(costs.schedules(call.kernel)), costs.ms([call])
+        costs.trials(call.kernel)[schedule] = Trial(schedule, steady_ms=error * ms)
+    costs.calibrate()
+    speedups = [planner.speedup(planner.contests(fused, edge)[0]) for edge in planner.edges]
+    assert speedups[2] < 0.4 < 0.8 < min(speedups[:2])

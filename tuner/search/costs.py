@@ -19,6 +19,9 @@ from tuner.search.kin import Core, core_of
 from tuner.store.log import Trial, TuningLog
 from tuner.target.device import Device
 
+_SHARED_ERROR = 1.6
+"""A product that is so much slower than foreseen, beside the others, owes the rest to what is fused to it."""
+
 
 class Costs(Drafting):
     def __init__(
@@ -57,6 +60,8 @@ class Costs(Drafting):
             for likeness in (core, bool(core)):
                 errors[likeness].append(error)
         self._errors = {likeness: median(each) for likeness, each in errors.items()}
+        for core in errors.keys() - {(), True, False}:
+            self._errors[core] = min(self._errors[core], _SHARED_ERROR * self._errors[True])
 
     def prepare(self, calls: Iterable[Call], contests: Sequence[Contest] = ()) -> None:
         """Looks up in bulk what will be asked next."""
@@ -106,11 +111,12 @@ class Costs(Drafting):
         return all(self.passed(call.kernel) for call in contest.calls)
 
     def speedup(self, contest: Contest) -> Ratio:
-        """By the trials if every kernel has one. They were not timed in turn, so the interval is an estimate's."""
+        """With the trials of any kernel that has some. They were not timed in turn, so the interval is an estimate's."""
         if not all(contest.sides):
             return Ratio(value=1, low=1, high=1)
         estimate = self._estimates.speedup(contest.sides)
-        if not self.is_tried(contest):
+        is_rough = self.model is None and not all(self.knows(call.kernel) for call in contest.calls)
+        if is_rough or not any(self.passed(call.kernel) for call in contest.calls):
             return estimate
         scale = self.ms(contest.split_calls) / self.ms(contest.fused_calls) / estimate.value
         return Ratio(value=scale * estimate.value, low=scale * estimate.low, high=scale * estimate.high)
