@@ -111,7 +111,7 @@ class Costs(Drafting):
         return all(self.passed(call.kernel) for call in contest.calls)
 
     def speedup(self, contest: Contest) -> Ratio:
-        """With the trials of any kernel that has some. They were not timed in turn, so the interval is an estimate's."""
+        """With any trials that its kernels have. Those were not timed in turn, so the interval is an estimate's."""
         if not all(contest.sides):
             return Ratio(value=1, low=1, high=1)
         estimate = self._estimates.speedup(contest.sides)
