@@ -60,8 +60,8 @@ class Costs(Drafting):
             for likeness in (core, bool(core)):
                 errors[likeness].append(error)
         self._errors = {likeness: median(each) for likeness, each in errors.items()}
-        for core in errors.keys() - {(), True, False}:
-            self._errors[core] = min(self._errors[core], _SHARED_ERROR * self._errors[True])
+        for product in errors.keys() - {(), True, False}:
+            self._errors[product] = min(self._errors[product], _SHARED_ERROR * self._errors[True])
 
     def prepare(self, calls: Iterable[Call], contests: Sequence[Contest] = ()) -> None:
         """Looks up in bulk what will be asked next."""
