@@ -85,9 +85,8 @@ def render_succession(succession: Succession) -> RenderableType:
 def _scores(title: str, scores: Scores) -> Iterator[RenderableType]:
     counts = ((scores.graphs, "graph"), (scores.trials, "trial"), (scores.duels, "duel"))
     yield plain_text(f"{title}: {', '.join(figures.count(*each) for each in counts)}", "bold")
-    yield plain_text(
-        f"Fusing won by over 10% in {scores.winning:,} duels, and lost so in {scores.losing:,}.\n"
-    )
+    yield plain_text(f"Fusing won by over 10% in {scores.winning:,} duels, and lost so in {scores.losing:,}.")
+    yield ""
     yield _verdicts(scores)
     yield ""
     table = plain_table(Column("Schedules ranked by"), *_right("Pairs", "Close ones too", "First pick"))
