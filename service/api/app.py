@@ -5,7 +5,8 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 
-from service.api import health, jobs, predict, problems
+from service import dashboard
+from service.api import fleet, health, jobs, log, models, predict, problems
 from service.api.context import Context
 from workers.queue import Queue
 
@@ -20,6 +21,7 @@ def create_app(
     app = FastAPI(title="fusetune", version=version("fusetune"), docs_url=None, redoc_url=None)
     app.state.context = Context(queue, upload_limit, stopping)
     problems.install_handlers(app)
-    for resource in (jobs, predict, health):
+    for resource in (jobs, predict, log, models, fleet, health):
         app.include_router(resource.router)
+    dashboard.install(app)
     return app

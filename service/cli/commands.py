@@ -5,13 +5,15 @@ from typing import Annotated
 
 import typer
 
-from service.cli import log, model
+from service.cli import log, model, serving, working
 from service.cli import parameters as p
 
 # Rich's help formatter takes longer to import than all of `--help` may take.
 app = typer.Typer(
     rich_markup_mode=None, pretty_exceptions_enable=False, add_completion=False, no_args_is_help=True
 )
+app.add_typer(serving.app)
+app.add_typer(working.app)
 app.add_typer(log.app, name="log")
 app.add_typer(model.app, name="model")
 
@@ -115,32 +117,3 @@ def doctor(as_json: Annotated[bool, typer.Option("--json", help="Print it as JSO
         print_json(diagnose())
     else:
         print_page(render_diagnosis(diagnose()))
-
-
-@app.command()
-def serve(
-    host: Annotated[str, typer.Option(metavar="H", help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(metavar="P", min=0, max=65535, help="0 picks a free one.")] = 8000,
-    no_worker: Annotated[bool, typer.Option("--no-worker", help="Leave jobs to `fusetune worker`.")] = False,
-) -> None:
-    """Run the HTTP API, with a worker."""
-    from service import server
-    from workers.logs import log_to_stderr
-
-    log_to_stderr()
-    server.serve(host, port, with_worker=not no_worker)
-
-
-@app.command()
-def worker(
-    target: Annotated[
-        str | None, typer.Option(metavar="cpu|cuda", help="Take only the jobs for this target. Default: all.")
-    ] = None,
-) -> None:
-    """Take jobs from the database, one at a time."""
-    from tuner.options import Options
-    from workers.logs import log_to_stderr
-    from workers.worker import TARGETS, Worker
-
-    log_to_stderr()
-    Worker(TARGETS if target is None else [Options.of(target=target).target]).run()

@@ -38,11 +38,12 @@ def received(report):
 
 
 class Installation:
-    def __init__(self, home, *, fake):
+    def __init__(self, home, *, fake, database=None, **environment):
         self.home = home
-        self.database = f"sqlite:///{home / 'fusetune.db'}"
+        self.database = database or f"sqlite:///{home / 'fusetune.db'}"
         self._environment = {name: value for name, value in os.environ.items() if "FUSETUNE_" not in name}
         self._environment |= {"FUSETUNE_HOME": str(home)} | ({"PYTHONPATH": str(FAKE)} if fake else {})
+        self._environment |= ({"FUSETUNE_DATABASE_URL": database} if database else {}) | environment
         self._daemons = []
 
     def __enter__(self):

@@ -1,0 +1,21 @@
+"""The commands that run the API."""
+
+from typing import Annotated
+
+import typer
+
+app = typer.Typer()
+
+
+@app.command()
+def serve(
+    host: Annotated[str, typer.Option(metavar="H", help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(metavar="P", min=0, max=65535, help="0 picks a free one.")] = 8000,
+    no_worker: Annotated[bool, typer.Option("--no-worker", help="Leave jobs to `fusetune worker`.")] = False,
+) -> None:
+    """Run the HTTP API, with a worker."""
+    from service import server
+    from workers.logs import log_to_stderr
+
+    log_to_stderr()
+    server.serve(host, port, with_worker=not no_worker)
