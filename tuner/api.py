@@ -1,5 +1,6 @@
 """The functions that `tuner` exports. docs/python.md describes them."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -19,7 +20,9 @@ from tuner.measure.compiler import Compiler
 from tuner.measure.memory import require_room_to_check, require_room_to_run
 from tuner.options import Options
 from tuner.report import OnProgress, Report
+from tuner.search.anatomy import Explain
 from tuner.search.clock import Clock
+from tuner.search.dissection import outline
 from tuner.search.planner import Planner
 from tuner.search.session import Session
 from tuner.search.site import Site
@@ -57,6 +60,7 @@ def tune(
     inputs: Arrays | None = None,
     export: str | Path | None = None,
     progress: OnProgress | None = None,
+    explain: Explain | None = None,
     **options: object,
 ) -> Report:
     """Searches and measures, unless the log already answers."""
@@ -74,7 +78,7 @@ def tune(
         if export is not None:
             clock.report("writing the bundle")
             _export(session, Path(export))
-        return session.report()
+        return _explained_report(session, explain)
 
 
 def predict(graph: Graph, *, inputs: Arrays | None = None, **options: object) -> Report:
@@ -88,7 +92,14 @@ def predict(graph: Graph, *, inputs: Arrays | None = None, **options: object) ->
         return session.report()
 
 
-def build(graph: Graph, export: str | Path, *, inputs: Arrays | None = None, **options: object) -> Report:
+def build(
+    graph: Graph,
+    export: str | Path,
+    *,
+    inputs: Arrays | None = None,
+    explain: Explain | None = None,
+    **options: object,
+) -> Report:
     """Writes a bundle with no search."""
     chosen, flow = Options.of(**options), Dataflow(graph)
     constraints = constraints_of(flow, chosen)
@@ -97,7 +108,7 @@ def build(graph: Graph, export: str | Path, *, inputs: Arrays | None = None, **o
     require_exportable(graph, Path(export), chosen)
     with Session(constraints, site, chosen, given) as session:
         _export(session, Path(export))
-        return session.report()
+        return _explained_report(session, explain)
 
 
 def check_request(graph: Graph, inputs: Arrays | None, options: Options, *, tuning: bool) -> None:
@@ -114,6 +125,18 @@ def check_request(graph: Graph, inputs: Arrays | None, options: Options, *, tuni
         with suppress(UnavailableError):  # a worker may have the GPU that is missing here, and will judge
             costs = Site.described(options).costs(flow, rewrites=options.rewrites)
             Planner(flow, costs, constraints).require_possible()
+
+
+def _explained_report(session: Session, explain: Explain | None) -> Report:
+    report = session.report()
+    if explain:
+        try:
+            anatomy = session.anatomy()
+        except Exception:  # a page with less on it is better than a lost result
+            logging.getLogger("fusetune.anatomy").exception("the kernels could not be described")
+            anatomy = outline(session.flow.graph)
+        explain(anatomy)
+    return report
 
 
 def _export(session: Session, folder: Path) -> None:

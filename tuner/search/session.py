@@ -23,8 +23,10 @@ from tuner.measure.tolerance import MARGIN, RELATIVE_L2
 from tuner.measure.turns import turn_on
 from tuner.options import Options
 from tuner.report import Report
+from tuner.search.anatomy import Anatomy
 from tuner.search.assembly import Assembly
 from tuner.search.clock import Clock
+from tuner.search.dissection import dissect
 from tuner.search.explore import Exploration
 from tuner.search.finals import Finals
 from tuner.search.findings import Findings
@@ -193,6 +195,12 @@ class Session(ExitStack):
                 f"{error:.1g} (relative L2), so on these, kernels {held}, and not on elements that rounding can flip"
             )
         return notes
+
+    def anatomy(self) -> Anatomy:
+        """After `report`: it settles the schedules that are still open."""
+        program = self._named(self._assembly.program(self._verdicts.plans[self.options.plan]))
+        anatomy = dissect(self._verdicts, program, probed=self.site.is_logged)
+        return anatomy.model_copy(update={"plan": self.options.plan})
 
 
 def _keep_unless_beaten(stored: Plan | None, best: Plan, planner: Planner) -> Plan:

@@ -1,0 +1,75 @@
+"""What a job's page shows beyond the report. It is stored with the job, so new fields need defaults."""
+
+from collections.abc import Callable
+from typing import Literal
+
+from pydantic import BaseModel
+
+from tuner.options import PlanName
+from tuner.report import Source
+
+
+class Value(BaseModel):
+    name: str
+    shape: list[int]
+    dtype: str
+
+
+class Operator(BaseModel):
+    name: str
+    type: str
+    kind: str
+    inputs: list[Value]
+    outputs: list[Value]
+    lack: str | None = None
+
+
+class KernelAnatomy(BaseModel):
+    function: str
+    """Its name in the bundle's source."""
+    key: str
+    groups: list[list[str]]
+    """The operators of each of its calls."""
+    at_load: bool
+    schedule: dict[str, object]
+    operations: float
+    """Of one call, each stage computed once. A costly function counts as the additions that it takes."""
+    bytes: int
+    """The least that one call reads and writes."""
+    ms: float | None
+    """None for a kernel that runs at load time."""
+    source: Source
+    code: str
+    """With the functions that prepare its constants."""
+    omitted_lines: int = 0
+
+
+class FailedTrial(BaseModel):
+    operators: list[str]
+    schedule: dict[str, object]
+    status: str
+    detail: str
+
+
+class Roof(BaseModel):
+    """Of all the cores in use together."""
+
+    gflop_per_s: float
+    l2_gb_per_s: float
+    memory_gb_per_s: float
+    source: Literal["measured", "nominal"]
+
+
+class Anatomy(BaseModel):
+    version: Literal[1] = 1
+    inputs: list[Value] = []
+    outputs: list[Value] = []
+    operators: list[Operator] = []
+    plan: PlanName = "best"
+    """Whose kernels these are."""
+    kernels: list[KernelAnatomy] = []
+    roof: Roof | None = None
+    failures: list[FailedTrial] = []
+
+
+Explain = Callable[[Anatomy], None]
