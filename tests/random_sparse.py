@@ -4,7 +4,7 @@ import random
 
 import numpy as np
 
-from tests.random_graphs import _Generator
+from tests.random_graphs import GraphGenerator
 from tests.sparse_graphs import pruned
 from tuner.graph.graph import Graph
 from tuner.graph.tensor import DType
@@ -16,7 +16,7 @@ def random_sparse_layers(rng: random.Random, size: int) -> Graph:
     return generator.compressed_layers(size) if rng.random() < 0.5 else generator.layers(size)
 
 
-class _SparseGenerator(_Generator):
+class _SparseGenerator(GraphGenerator):
     def compressed_layers(self, size):
         x = self.leaf(self.shape(2, 2500), self.float_type, constant=False)
         for _ in range(size):

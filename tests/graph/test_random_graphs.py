@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 from tests.graph.checks import assert_same, run_meanings, run_stages
-from tests.random_graphs import MAX_ELEMENTS, random_feeds, random_graph, random_layers
+from tests.random_graphs import random_graph
+from tests.random_layers import random_layers
+from tests.random_tensors import MAX_ELEMENTS, random_feeds
 from tuner.fusion.dataflow import Dataflow
 from tuner.graph.expr import Apply
 from tuner.graph.node import find

@@ -7,7 +7,7 @@ import pytest
 
 from tests.cuda.programs import run_on_executor
 from tests.kernels import DEVICES, GPUS, SMALL_CACHES, compiler, program_of, random_plan, random_schedule
-from tests.random_graphs import random_layers
+from tests.random_layers import random_layers
 from tuner.fusion.dataflow import Dataflow
 from tuner.measure.lab import open_lab
 from tuner.measure.sample import Sample
