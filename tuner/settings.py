@@ -1,20 +1,53 @@
-"""What the environment configures."""
+"""What the environment configures. docs/operations.md lists it."""
 
 from pathlib import Path
+from typing import Any
 
 from platformdirs import user_data_path
-from pydantic import Field
+from pydantic import Field, HttpUrl, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from tuner.errors import InputError
 
-class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="FUSETUNE_", env_ignore_empty=True)
+_PREFIX = "FUSETUNE_"
 
+
+class Limits(BaseSettings):
+    """What a service takes on."""
+
+    model_config = SettingsConfigDict(env_prefix=_PREFIX, env_ignore_empty=True, allow_inf_nan=False)
+
+    # A file is one value in the database. PostgreSQL sends it as hexadecimal text, of at most 1 GiB.
+    max_upload_mib: float = Field(default=512, gt=0, le=512)
+    max_budget: float = Field(default=3600, gt=0)
+    max_tensor_mib: float = Field(default=8192, gt=0, le=2**40)
+    max_queue: int = Field(default=1000, ge=0, le=10**9)
+    keep_days: float = Field(default=30, ge=0, le=36500)
+
+    def __init__(self, **values: Any) -> None:
+        try:
+            super().__init__(**values)
+        except ValidationError as error:
+            # Without the values, which may be secrets.
+            causes = (f"{_PREFIX}{str(each['loc'][0]).upper()}: {each['msg']}" for each in error.errors())
+            raise InputError("; ".join(causes).replace("Value error, ", "")) from None
+
+
+class Settings(Limits):
     home: Path = Field(default_factory=lambda: user_data_path("fusetune"))
-    database_url: str | None = None
+    database_url: str | None = Field(default=None, repr=False)
     server: str | None = None
-    token: str | None = None
+    token: str | None = Field(default=None, repr=False)
     cc: str = Field(default="cc", validation_alias="CC")
+    require_tokens: bool = False
+    public_url: HttpUrl | None = None
+
+    @field_validator("public_url")
+    @classmethod
+    def _origin_alone(cls, url: HttpUrl | None) -> HttpUrl | None:
+        if url and (url.path != "/" or url.username or url.password or url.query or url.fragment):
+            raise ValueError("Input should be a scheme and a host, such as https://fusetune.example.com")
+        return url
 
     @property
     def database(self) -> str:

@@ -6,16 +6,21 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
+from tuner.settings import Limits
 from workers.queue import Queue
 
 
 @dataclass(frozen=True)
 class Context:
     queue: Queue
-    upload_limit: int
-    """Bytes in one request's body."""
+    limits: Limits
     stopping: Callable[[], bool]
     """Whether the server wants waiting requests to answer now."""
+
+    @property
+    def upload_limit(self) -> int:
+        """Bytes in one request's body."""
+        return int(self.limits.max_upload_mib * 2**20)
 
 
 async def _context(request: Request) -> Context:

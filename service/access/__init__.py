@@ -1,0 +1,1 @@
+"""Who may do what. docs/access.md describes it."""
