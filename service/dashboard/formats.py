@@ -1,0 +1,43 @@
+"""How pages write numbers and times. As on the command line, whatever was not measured starts with a tilde."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+from markupsafe import Markup
+
+from service.cli import figures
+from tuner.measure.memory import format_bytes
+from tuner.report import Source
+
+
+def duration(ms: float, source: Source = "measured") -> str:
+    return figures.duration(ms, source).replace(" us", " µs")
+
+
+def ratio(value: float, source: Source = "measured") -> str:
+    return f"{figures.marked(value, source)}\N{MULTIPLICATION SIGN}"
+
+
+def interval(ends: tuple[float, float], source: Source = "measured") -> str:
+    return f"{figures.marked(ends[0], source)}\N{EN DASH}{figures.marked(ends[1], 'measured')}"
+
+
+def number(value: float, source: Source = "measured") -> str:
+    return f"{value:,}" if isinstance(value, int) else figures.marked(value, source)
+
+
+def moment(when: datetime) -> Markup:
+    """In UTC, which the browser replaces by its own zone. SQLite's times are in UTC, but do not say so."""
+    utc = when.astimezone(UTC) if when.tzinfo else when.replace(tzinfo=UTC)
+    return Markup('<time datetime="{}">{}</time>').format(utc.isoformat(), f"{utc:%Y-%m-%d %H:%M} UTC")
+
+
+FILTERS: dict[str, Callable[..., str]] = {
+    "duration": duration,
+    "ratio": ratio,
+    "interval": interval,
+    "number": number,
+    "moment": moment,
+    "bytes": format_bytes,
+    "counted": figures.count,
+}

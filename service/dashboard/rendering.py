@@ -1,0 +1,51 @@
+"""Templates to responses. Every value is escaped, and a page may load nothing but the service's own files."""
+
+from fastapi import Request
+from fastapi.responses import HTMLResponse
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from service.dashboard import formats
+from service.dashboard.assets import PLOTLY_SCRIPT
+from service.dashboard.highlighting import highlighted
+
+TOKEN_COOKIE = "fusetune_token"
+
+_POLICY = (
+    "default-src 'none'",
+    "script-src 'self'",
+    "style-src 'self' 'unsafe-inline'",  # Plotly writes style elements
+    "img-src 'self' data:",
+    "font-src 'self'",
+    "connect-src 'self'",
+    "form-action 'self'",
+    "base-uri 'none'",
+    "frame-ancestors 'none'",
+)
+_HEADERS = {
+    "Content-Security-Policy": "; ".join(_POLICY),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "private, no-cache",
+}
+
+_templates = Environment(
+    loader=PackageLoader("service.dashboard"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.filters |= formats.FILTERS | {"highlighted": highlighted}
+_templates.globals["plotly_script"] = PLOTLY_SCRIPT
+
+
+def render(request: Request, template: str, status_code: int = 200, /, **values: object) -> HTMLResponse:
+    text = _templates.get_template(template).render(
+        request=request,
+        signed_in=TOKEN_COOKIE in request.cookies,
+        may_submit=getattr(request.state, "scope", "submit") == "submit",
+        **values,
+    )
+    # An error may quote a name that is not valid Unicode.
+    return HTMLResponse(text.encode(errors="backslashreplace"), status_code, _HEADERS)

@@ -1,0 +1,67 @@
+"""One service with the real tuner and one Chromium, for all the dashboard's tests."""
+
+import os
+import shutil
+from contextlib import ExitStack
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.service.harness import PATIENCE, Installation
+
+
+@pytest.fixture(scope="session")
+def site(tmp_path_factory):
+    """A real `fusetune serve`."""
+    with Installation(tmp_path_factory.mktemp("home"), fake=False) as installation:
+        server = installation.serve()
+        server.installation = installation
+        yield server
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """For one module only: while Playwright runs, no other test of this process can start an event loop."""
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        assert not os.environ.get("CI"), "Chromium is not installed"
+        pytest.skip("Chromium is not installed")
+    expect.set_options(timeout=1000 * PATIENCE / 2)
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as browser:
+        yield browser
+
+
+@pytest.fixture
+def open_page(browser):
+    """Opens a tab on a service's URL. A console error, a dialog or a request to elsewhere fails the test.
+
+    `refusals` are the HTTP statuses that the test provokes, each of which Chromium logs as an error.
+    """
+    faults = []
+
+    def opened(url, *, refusals=(), **options):
+        context = stack.enter_context(browser.new_context(base_url=url, **options))
+        context.set_default_timeout(1000 * PATIENCE / 2)
+        page = context.new_page()
+
+        def on_console(message):
+            if message.type == "error" and not any(f"status of {code}" in message.text for code in refusals):
+                faults.append(message.text)
+
+        def on_request(request):
+            if not request.url.startswith((f"{url.rstrip('/')}/", "data:", "blob:")):
+                faults.append(f"a request to {request.url}")
+
+        page.on("console", on_console)
+        page.on("request", on_request)
+        page.on("pageerror", lambda error: faults.append(str(error)))
+        page.on("dialog", lambda dialog: (faults.append(f"a dialog: {dialog.message}"), dialog.dismiss()))
+        return page
+
+    with ExitStack() as stack:
+        yield opened
+    assert not faults
+
+
+@pytest.fixture
+def page(open_page, site):
+    return open_page(site.url)
