@@ -1,6 +1,5 @@
 """Runs the API, and a worker beside it."""
 
-import ipaddress
 import logging
 import signal
 import socket
@@ -8,6 +7,8 @@ from contextlib import nullcontext, suppress
 
 import uvicorn
 
+from service.access.origins import is_loopback
+from service.access.tokens import list_tokens
 from tuner.errors import UnavailableError
 from tuner.settings import Settings
 from tuner.store.database import connect
@@ -22,11 +23,16 @@ def serve(host: str, port: int, *, with_worker: bool) -> None:
     """Serves until SIGINT or SIGTERM."""
     # Once it has drained, uvicorn raises the signal again; the worker must still be stopped after that.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    database_url = Settings().database
+    settings = Settings()
     with suppress(KeyboardInterrupt), _listen(host, port) as listener:
-        connect(database_url)
+        # By the address that was bound, whatever name led to it.
+        if not is_loopback(listener.getsockname()[0]):
+            settings.require_tokens = True
+        engine = connect(settings.database)
+        if settings.needs_tokens:
+            _mention_tokens(len(list_tokens(engine)))
         with supervised_worker() if with_worker else nullcontext():
-            _run_api(listener, database_url)
+            _run_api(listener, settings)
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -40,23 +46,26 @@ def _listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def _run_api(listener: socket.socket, database_url: str) -> None:
+def _run_api(listener: socket.socket, settings: Settings) -> None:
     # Imported only now, so that the worker starts up at the same time.
     from service.api.app import create_app
     from workers.queue import Queue
 
-    app = create_app(Queue(database_url), stopping=lambda: server.should_exit)
-    config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=_DRAIN_SECONDS)
+    app = create_app(Queue(settings.database), settings=settings, stopping=lambda: server.should_exit)
+    config = uvicorn.Config(
+        app, log_config=None, access_log=False, server_header=False, timeout_graceful_shutdown=_DRAIN_SECONDS
+    )
     server: uvicorn.Server = uvicorn.Server(config)
     _announce(*listener.getsockname()[:2])
     server.run([listener])
 
 
+def _mention_tokens(count: int) -> None:
+    if count:
+        log.info("requests need a token")
+    else:
+        log.warning("requests need a token, and none exists: run `fusetune token create --scope submit`")
+
+
 def _announce(address: str, port: int) -> None:
-    if not ipaddress.ip_address(address).is_loopback:
-        log.warning(
-            "warning: %s is not a loopback address, and this service has no authentication: "
-            "anyone who can reach it can submit jobs and read their results",
-            address,
-        )
     log.info("serving on http://%s:%d", f"[{address}]" if ":" in address else address, port)

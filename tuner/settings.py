@@ -52,3 +52,12 @@ class Settings(Limits):
     @property
     def database(self) -> str:
         return self.database_url or f"sqlite:///{self.home.expanduser().resolve() / 'fusetune.db'}"
+
+    @property
+    def needs_tokens(self) -> bool:
+        return self.require_tokens or self.public_url is not None
+
+    @property
+    def public_origin(self) -> str | None:
+        """As a browser spells it."""
+        return None if self.public_url is None else str(self.public_url).removesuffix("/")

@@ -30,11 +30,17 @@ class NewToken(Token):
     secret: str
 
 
+class TokenList(BaseModel):
+    items: list[Token]
+
+
 def create_token(engine: sa.Engine, scope: Scope, name: str | None = None) -> NewToken:
     if name is None:
         name = f"{scope}-{secrets.token_hex(4)}"
     if not _NAME.fullmatch(name):
-        raise InputError("a token's name is 1 to 64 ASCII letters, digits and _.@-, from a letter or digit")
+        raise InputError(
+            "a token's name is 1 to 64 ASCII letters, digits and _.@-, starting with a letter or digit"
+        )
     secret = _PREFIX + secrets.token_hex(32)
     insert = tokens.insert().values(name=name, scope=scope, digest=_digest(secret))
     try:

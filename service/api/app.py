@@ -6,8 +6,12 @@ from importlib.metadata import version
 from fastapi import FastAPI
 
 from service import dashboard
-from service.api import fleet, health, jobs, log, models, predict, problems
+from service.access.guard import Guard
+from service.access.headers import SecurityHeaders
+from service.api import fleet, health, jobs, log, metrics, models, predict, problems
 from service.api.context import Context
+from service.api.openapi import DescribedApp
+from service.api.traffic import Traffic
 from tuner.settings import Settings
 from workers.queue import Queue
 
@@ -24,10 +28,16 @@ def create_app(
     if upload_limit is not None:
         settings = settings.model_copy(update={"max_upload_mib": upload_limit / 2**20})
     # FastAPI's documentation pages load scripts from other hosts.
-    app = FastAPI(title="fusetune", version=version("fusetune"), docs_url=None, redoc_url=None)
+    app = DescribedApp(title="fusetune", version=version("fusetune"), docs_url=None, redoc_url=None)
     app.state.context = Context(queue, settings, stopping)
+    app.state.registry = registry = metrics.create_registry(queue.engine)
     problems.install_handlers(app)
-    for resource in (jobs, predict, log, models, fleet, health):
+    for resource in (jobs, predict, log, models, fleet, health, metrics):
         app.include_router(resource.router)
     dashboard.install(app)
+    # From the inside out.
+    app.add_middleware(Guard, queue.engine, settings)
+    app.add_middleware(problems.Problems)
+    app.add_middleware(SecurityHeaders)
+    app.add_middleware(Traffic, registry)
     return app
