@@ -1,5 +1,107 @@
-"""/v1"""
+"""/v1/trials, /v1/fusions and /v1/log. docs/tuning-log.md describes them."""
 
-from fastapi import APIRouter
+from collections import Counter
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Query
+from fastapi.responses import StreamingResponse
+from pydantic import BaseModel
+
+from service.api.context import AppContext
+from service.api.downloads import MEDIA_TYPES, download
+from service.api.paging import DEFAULT_LIMIT, Cursor, Limit, Page
+from service.listings import csv_lines, json_lines
+from tuner.store.exchange.export import export_lines
+from tuner.store.filters import DuelFilter, LogFilter, TrialFilter
+from tuner.store.queries import (
+    DuelRow,
+    DuelSort,
+    Listing,
+    LogRow,
+    TrialRow,
+    TrialSort,
+    list_duels,
+    list_trials,
+)
 
 router = APIRouter(prefix="/v1", tags=["log"])
+
+
+class _Trials(TrialFilter):
+    sort: TrialSort = "newest"
+    """`fastest` and `slowest` go by `steady_ms`, and put failed trials last."""
+
+
+class _Fusions(DuelFilter):
+    sort: DuelSort = "newest"
+    """`best` and `worst` go by `speedup`."""
+
+
+class _Paged(BaseModel):
+    limit: Limit = DEFAULT_LIMIT
+    cursor: Cursor = None
+
+
+class _Formatted(BaseModel):
+    format: Literal["csv", "json"] = "csv"
+
+
+class _TrialPage(_Paged, _Trials): ...
+
+
+class _FusionPage(_Paged, _Fusions): ...
+
+
+class _TrialFile(_Formatted, _Trials): ...
+
+
+class _FusionFile(_Formatted, _Fusions): ...
+
+
+def _file_of(*formats: str) -> dict[str, Any]:
+    content: dict[str, object] = {MEDIA_TYPES[format]: {} for format in formats}
+    return {"response_class": StreamingResponse, "responses": {200: {"content": content}}}
+
+
+@router.get("/trials")
+def get_trials(query: Annotated[_TrialPage, Query()], context: AppContext) -> Page[TrialRow]:
+    """Schedules that were compiled, checked and timed, and those that failed."""
+    items, cursor = list_trials(context.queue.engine, query, query.sort).page(query.limit, query.cursor)
+    return Page(items=items, next=cursor)
+
+
+@router.get("/fusions")
+def get_fusions(query: Annotated[_FusionPage, Query()], context: AppContext) -> Page[DuelRow]:
+    """Edges that were timed fused against split. None is a prediction."""
+    items, cursor = list_duels(context.queue.engine, query, query.sort).page(query.limit, query.cursor)
+    return Page(items=items, next=cursor)
+
+
+@router.get("/trials/export", **_file_of("csv", "json"))
+def export_trials(query: Annotated[_TrialFile, Query()], context: AppContext) -> StreamingResponse:
+    """Every trial that matches, as one file."""
+    return _export(list_trials(context.queue.engine, query, query.sort), "trials", query.format)
+
+
+@router.get("/fusions/export", **_file_of("csv", "json"))
+def export_fusions(query: Annotated[_FusionFile, Query()], context: AppContext) -> StreamingResponse:
+    """Every fusion that matches, as one file."""
+    return _export(list_duels(context.queue.engine, query, query.sort), "fusions", query.format)
+
+
+@router.get("/log/export", **_file_of("jsonl"))
+def export_log(filter: Annotated[LogFilter, Query()], context: AppContext) -> StreamingResponse:
+    """What was measured, as JSON Lines for `fusetune log import`."""
+
+    def lines() -> Iterator[str]:
+        with context.queue.engine.connect() as connection:
+            connection.detach()  # or slow readers could use up the pool
+            yield from (f"{line}\n" for line in export_lines(connection, filter, Counter()))
+
+    return download(lines(), "log", "jsonl")
+
+
+def _export(listing: Listing[LogRow], name: str, format: str) -> StreamingResponse:
+    rows = listing.rows()
+    return download(csv_lines(listing.kind, rows) if format == "csv" else json_lines(rows), name, format)

@@ -1,7 +1,7 @@
 """`fusetune log` and its parameters."""
 
 import sys
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, cast, get_args
 
 import typer
 from typer import Argument, Option
@@ -22,6 +22,7 @@ _Since = Annotated[
         help="Only from then on: 2025-03-01 or 2025-03-01T14:30. UTC, unless it has an offset.",
     ),
 ]
+_Until = Annotated[str | None, Option(metavar="TIME", help="Only up to then, or to the end of that day.")]
 
 
 @app.command()
@@ -31,36 +32,48 @@ def query(
     target: _Target = None,
     device: _Device = None,
     since: _Since = None,
+    until: _Until = None,
     graph: Annotated[str | None, Option(metavar="KEY", help="A graph's hash, or its start.")] = None,
     kernel: Annotated[str | None, Option(metavar="KEY", help="A kernel's key, or its start.")] = None,
     status: Annotated[str | None, Option(metavar="S", help="Of trials: ok, wrong, crash and so on.")] = None,
-    operator: Annotated[str | None, Option(metavar="TYPE", help="Of duels: either operator's type.")] = None,
+    operator: Annotated[
+        str | None, Option(metavar="TYPE", help="A type of operator, such as gather.")
+    ] = None,
     kinds: Annotated[
         str | None, Option(metavar="A,B", help="Of duels: the producer's kind and the consumer's; * is any.")
     ] = None,
     verdict: Annotated[str | None, Option(metavar="fuse|split|tie", help="Of duels.")] = None,
+    sort: Annotated[
+        str,
+        Option(
+            metavar="ORDER", help="newest or oldest; of trials, fastest or slowest; of duels, best or worst."
+        ),
+    ] = "newest",
     limit: Annotated[int, Option(metavar="N", min=0, max=2**31 - 1, help="The most rows; 0 is all.")] = 50,
     format: Annotated[str, Option("--format", metavar="table|json|csv", help="How to print them.")] = "table",
     as_json: Annotated[bool, Option("--json", help="Short for --format json.")] = False,
 ) -> None:
-    """List trials (the default), or timings of fused against split kernels, newest first."""
-    from service.cli.log_output import PRINTERS
+    """List trials (the default), or timings of fused against split kernels."""
+    from service.cli.log_output import FORMATS, print_rows
     from tuner.store.filters import DuelFilter, TrialFilter
-    from tuner.store.queries import find_duels, find_trials
+    from tuner.store.queries import DuelSort, TrialSort, list_duels, list_trials
 
     if table not in ("trials", "duels"):
         context.fail(f"The log has trials and duels, not {table!r}.")
-    if format not in PRINTERS:
+    if format not in FORMATS:
         context.fail(f"--format is table, json or csv, not {format!r}.")
     if as_json and format == "csv":
         context.fail("Give either --json or --format csv.")
-    shared = {"target": target, "device": device, "since": since, "graph": graph, "kernel": kernel}
-    given = shared | {"status": status, "operator": operator, "kinds": kinds, "verdict": verdict}
-    show = PRINTERS["json" if as_json else format]
-    if table == "trials":
-        show(find_trials(_engine(), TrialFilter.of(**given), limit or None))
-    else:
-        show(find_duels(_engine(), DuelFilter.of(**given), limit or None))
+    if sort not in (sorts := get_args(TrialSort if table == "trials" else DuelSort)):
+        context.fail(f"--sort for {table} is {', '.join(sorts[:-1])} or {sorts[-1]}, not {sort!r}.")
+    given = {"target": target, "device": device, "since": since, "until": until, "graph": graph}
+    given |= {"kernel": kernel, "status": status, "operator": operator, "kinds": kinds, "verdict": verdict}
+    listing = (
+        list_trials(_engine(), TrialFilter.of(**given), cast(TrialSort, sort))
+        if table == "trials"
+        else list_duels(_engine(), DuelFilter.of(**given), cast(DuelSort, sort))
+    )
+    print_rows(listing, limit or None, "json" if as_json else format)
 
 
 @app.command()
@@ -69,13 +82,16 @@ def export(
     target: _Target = None,
     device: _Device = None,
     since: _Since = None,
+    until: _Until = None,
 ) -> None:
     """Write what was measured as JSON Lines."""
     from service.cli.log_output import tally
     from tuner.store.exchange import export_log
     from tuner.store.filters import LogFilter
 
-    written = export_log(_engine(), file, LogFilter.of(target=target, device=device, since=since))
+    written = export_log(
+        _engine(), file, LogFilter.of(target=target, device=device, since=since, until=until)
+    )
     print(f"Exported {tally(written)}", file=sys.stderr)
 
 

@@ -1,43 +1,57 @@
 """Prints rows of the log: as a table, as JSON or as CSV."""
 
-import csv
-import io
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
+from itertools import islice
 
-from pydantic import BaseModel, SerializeAsAny
 from rich.table import Column
 from rich.text import Text
 
 from service.cli import figures
-from service.cli.page import plain_table, plain_text, print_json, print_page
-from service.cli.text import printable
-from tuner.store.queries import DuelRow, Found, LogRow, TrialRow
+from service.cli.page import plain_table, plain_text, print_page
+from service.listings import csv_lines, json_lines
+from tuner.store.queries import DuelRow, Listing, LogRow, TrialRow
 
+FORMATS = ("table", "json", "csv")
+_ROWS_IN_A_TABLE = 500
 _KEY_SHOWN = 8
 _DETAIL_SHOWN = 200
 _FOLDED = ("Device", "Schedule", "Fusion")
-
-
-class _Listing(BaseModel):
-    format: int = 1
-    items: list[SerializeAsAny[LogRow]]
-    more: bool
 
 
 def tally(counts: Mapping[str, int]) -> str:
     return ", ".join(figures.count(number, kind) for kind, number in counts.items()) or "nothing"
 
 
-def _print_table(found: Found[LogRow]) -> None:
-    if not (rows := [_cells(row) for row in found.rows]):
+def print_rows(listing: Listing[LogRow], limit: int | None, format: str) -> None:
+    rows = listing.rows()
+    shown = islice(rows, limit)
+
+    def has_more() -> bool:
+        return next(rows, None) is not None
+
+    if format == "table":
+        _print_tables(shown)
+    else:
+        lines = json_lines(shown, has_more) if format == "json" else csv_lines(listing.kind, shown)
+        sys.stdout.buffer.writelines(line.encode() for line in lines)
+        sys.stdout.flush()
+    if format != "json" and has_more():
+        print(f"These are the first {limit:,}; --limit 0 gives all.", file=sys.stderr)
+
+
+def _print_tables(rows: Iterator[LogRow]) -> None:
+    """Several if there are many rows, since a table is laid out in memory."""
+    if not (cells := list(map(_cells, islice(rows, _ROWS_IN_A_TABLE)))):
         print("Nothing in the log matches.")
-        return
-    table = plain_table(*(Column(title, overflow="fold", no_wrap=title not in _FOLDED) for title in rows[0]))
-    for row in rows:
-        table.add_row(*row.values())
-    print_page(table)
-    _mention_more(found)
+    while cells:
+        table = plain_table(
+            *(Column(name, overflow="fold", no_wrap=name not in _FOLDED) for name in cells[0])
+        )
+        for row in cells:
+            table.add_row(*row.values())
+        print_page(table)
+        cells = list(map(_cells, islice(rows, _ROWS_IN_A_TABLE)))
 
 
 def _cells(row: LogRow) -> dict[str, Text]:
@@ -71,41 +85,3 @@ def _cells(row: LogRow) -> dict[str, Text]:
 
 def _cell(content: str, aside: str = "") -> Text:
     return Text("\n").join([plain_text(content), *([plain_text(aside, "dim")] if aside else [])])
-
-
-def _print_json(found: Found[LogRow]) -> None:
-    print_json(_Listing(items=list(found.rows), more=found.more))
-
-
-def _print_csv(found: Found[LogRow]) -> None:
-    text = io.StringIO()
-    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-    writer.writerow(found.kind.model_fields)
-    writer.writerows(map(_csv_field, row.model_dump(mode="json").values()) for row in found.rows)
-    sys.stdout.buffer.write(text.getvalue().encode())
-    sys.stdout.flush()
-    _mention_more(found)
-
-
-def _csv_field(value: object) -> object:
-    """A spreadsheet runs text that starts like a formula, quoted or not, unless an apostrophe comes first."""
-    match value:
-        case bool():
-            return int(value)
-        case list():
-            return " ".join(value)
-        case str():
-            return "'" * printable(value).lstrip().startswith(("=", "+", "-", "@")) + printable(value)
-    return value
-
-
-def _mention_more(found: Found[LogRow]) -> None:
-    if found.more:
-        print(f"These are the newest {len(found.rows):,}; --limit 0 gives all.", file=sys.stderr)
-
-
-PRINTERS: dict[str, Callable[[Found[LogRow]], None]] = {
-    "table": _print_table,
-    "json": _print_json,
-    "csv": _print_csv,
-}

@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+import pytest
+
 from tuner.store.devices import Rig
 from tuner.target.device import Device
 
@@ -32,3 +34,8 @@ def write(path, *records):
     lines = (record if isinstance(record, str) else json.dumps(record) for record in (*start, *records))
     path.write_text("".join(f"{line}\n" for line in lines))
     return path
+
+
+def on(database):
+    """For a test that is slow, or has little to do with the database: runs it on this kind alone."""
+    return pytest.mark.parametrize("engine", [database], indirect=True)

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 import sqlalchemy as sa
 
-from tests.store.exports import COUNTS, SAMPLE, device, first, sample, write
+from tests.store.exports import COUNTS, SAMPLE, device, first, on, sample, write
 from tuner.cost.features import FEATURE_VERSION
 from tuner.errors import InputError
 from tuner.fusion.serial import load_kernel
@@ -22,6 +22,7 @@ from tuner.store.devices import Rig, add_rig, known_rigs
 from tuner.store.exchange import LogFilter, export, export_log, import_log, read_records
 from tuner.store.exchange.contents import ReceivedFindings
 from tuner.store.log import Trial, Tuning, TuningLog
+from tuner.store.queries import find_trial
 from tuner.target.gpus import ARCHITECTURES
 
 DEVICE, GRAPH = first("device")["key"], first("duel")["graph_key"]
@@ -38,13 +39,15 @@ def test_format_1_opens_and_is_written_again_byte_for_byte(engine, tmp_path):
 
 
 def test_the_format_covers_every_column_and_every_finding():
+    derived = {"is_described", "split_bytes", "recomputation"}
     for record in read_records(SAMPLE):
-        columns = set(record.table.c.keys()) - {"id", "name", "target"}
+        columns = set(record.table.c.keys()) - {"id", "name", "target"} - derived
         assert set(type(record).model_fields) == columns | {"record"}
     assert ReceivedFindings.model_fields.keys() == Findings.model_fields.keys()
 
 
 @pytest.mark.parametrize(("suffix", "module"), [(".xz", lzma), (".gz", gzip)])
+@on("sqlite")
 def test_compressed_files_are_the_same_each_time_and_can_be_joined(engine, tmp_path, suffix, module):
     import_log(engine, SAMPLE)
     one, other = tmp_path / f"one{suffix}", tmp_path / f"other{suffix}"
@@ -70,6 +73,7 @@ def test_compressed_files_are_the_same_each_time_and_can_be_joined(engine, tmp_p
         lambda text: f"\ufeff{text}" * 2,
     ],
 )
+@on("sqlite")
 def test_files_as_users_save_them(engine, tmp_path, saved):
     (tmp_path / "saved").write_bytes(saved(SAMPLE.read_text()).encode())
     assert import_log(engine, tmp_path / "saved").added == COUNTS
@@ -117,6 +121,7 @@ def test_older_rows_do_not_outrank_newer_ones(engine, tmp_path):
 
     import_log(engine, write(tmp_path / "ours", *measured_on(2, 4)))
     import_log(engine, write(tmp_path / "theirs", *measured_on(5, 1, 3)))
+    assert [find_trial(engine, number).ms for number in (1, 2)] == [2, 4], "links must keep their meaning"
     log, kernel = TuningLog(engine, DEVICE), SimpleNamespace(key=first("trial")["kernel_key"])
     assert [trial.ms for trial in log.trials_of([kernel])[kernel.key]] == [1, 2, 3, 4, 5]
     assert [tuning.budget for tuning in log.tunings_of(GRAPH)] == [5, 4, 3, 2, 1]
@@ -229,6 +234,7 @@ FAULTS = [
 
 
 @pytest.mark.parametrize(("line", "cause"), FAULTS, ids=[cause for _, cause in FAULTS])
+@on("sqlite")
 def test_a_fault_is_named_with_its_line_and_nothing_is_added(engine, tmp_path, line, cause):
     with pytest.raises(InputError) as refusal:
         import_log(engine, write(tmp_path / "bad", first("trial"), "", line))
@@ -252,6 +258,7 @@ def test_other_files_are_refused(tmp_path, content, cause):
         kinds_in(tmp_path / "other")
 
 
+@on("sqlite")
 def test_sizes_are_limited(engine, tmp_path, monkeypatch):
     monkeypatch.setattr("tuner.store.exchange.contents.MOST_UNPACKED", 1000)
     packed = {"bytes": [b64encode(zlib.compress(bytes(600))).decode()]}

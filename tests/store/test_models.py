@@ -5,6 +5,7 @@ import sqlalchemy as sa
 
 import tuner
 from benchmarks.rows import ROWS
+from tests.store.exports import on
 from tests.store.starters import DATA, add_graphs, as_new, on_another_machine, records, remove_starter
 from tuner.cost.evidence import Evidence
 from tuner.cost.features import FEATURE_VERSION
@@ -57,6 +58,7 @@ def test_the_starter_has_its_data_and_no_kernel_of_the_benchmark():
         assert known.isdisjoint(call.kernel.key for call in (heaviest, *plan.joining(plan.group_of).calls))
 
 
+@on("sqlite")
 def test_the_starter_still_fits_todays_features(store, tmp_path):
     """If a feature or a count behind one changes, the version must rise and the starter be made again."""
     add_graphs(store.engine, tmp_path, range(12))
@@ -70,6 +72,7 @@ def test_the_starter_still_fits_todays_features(store, tmp_path):
     assert model.error < 0.6 * roofline.error
 
 
+@on("postgresql")
 def test_a_better_model_takes_over_unless_one_is_pinned(store, tmp_path):
     starter = store.in_use()
     add_graphs(store.engine, tmp_path, range(20), on_another_machine)
@@ -87,6 +90,7 @@ def test_a_better_model_takes_over_unless_one_is_pinned(store, tmp_path):
     assert evaluate(store, starter).since == succession.holder_scores
 
 
+@on("sqlite")
 def test_a_worse_model_is_kept_but_not_used(store, tmp_path):
     add_graphs(store.engine, tmp_path, range(6), as_new)
     succession = retrain(store, with_starter=False)
@@ -94,11 +98,13 @@ def test_a_worse_model_is_kept_but_not_used(store, tmp_path):
     assert (succession.model.status, store.in_use().is_starter) == ("spare", True)
 
 
+@on("sqlite")
 def test_the_starter_is_never_judged_on_its_own_graphs_wherever_they_were_timed(store, tmp_path):
     add_graphs(store.engine, tmp_path, range(6), lambda record: record | {"generator_version": 1})
     assert retrain(store, with_starter=False).scores is None
 
 
+@on("sqlite")
 def test_trials_that_name_no_graph_are_held_out_together(store, tmp_path):
     add_graphs(store.engine, tmp_path, range(6))
     with store.engine.begin() as connection:
@@ -111,6 +117,7 @@ def test_the_starters_graphs_are_those_that_its_command_draws():
     assert list(keys)[:20] == [Dataflow(drawn_graph(seed)).key for seed in range(20)]
 
 
+@on("postgresql")
 def test_a_model_of_other_features_is_never_read_and_is_retrained(store, tmp_path, monkeypatch):
     remove_starter(monkeypatch)
     add_graphs(store.engine, tmp_path, range(5), on_another_machine)

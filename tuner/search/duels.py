@@ -8,6 +8,7 @@ from tuner.measure.statistics import Ratio
 from tuner.search.assembly import Assembly
 from tuner.search.contest import Contest
 from tuner.search.seams import Seam
+from tuner.store.derived import size_of
 from tuner.store.log import Duel
 
 _tvm_plan = lru_cache(maxsize=1)(tvm_plan)
@@ -17,6 +18,7 @@ def duel_of(contest: Contest, speedup: Ratio, assembly: Assembly) -> Duel:
     flow, edge = contest.fused.flow, contest.edge
     producer, consumer = (flow.graph.operations[number] for number in (edge.first, edge.second))
     seam = Seam(contest.fused, edge)
+    split_bytes, recomputation = size_of(*contest.sides, assembly.costs.device)
     return Duel(
         producer=producer.operator,
         consumer=consumer.operator,
@@ -29,4 +31,6 @@ def duel_of(contest: Contest, speedup: Ratio, assembly: Assembly) -> Duel:
         low=speedup.low,
         high=speedup.high,
         tvm_fuses=_tvm_plan(flow).fuses(edge),
+        split_bytes=split_bytes,
+        recomputation=recomputation,
     )

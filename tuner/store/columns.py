@@ -19,14 +19,21 @@ def in_utc(time: datetime) -> datetime:
         raise ValueError("the time is out of range") from None
 
 
-def _kind(name: str) -> str:
+def check_kind(name: str) -> str:
     if name not in Kind.__members__:
         raise ValueError(f"a kind is one of {', '.join(Kind.__members__)}")
     return name
 
 
+def check_printable(text: str) -> str:
+    if not text.isprintable():
+        raise ValueError("it holds a control character")
+    return text
+
+
+LARGEST_ID = 2**31 - 1
 Instant = Annotated[datetime, AfterValidator(in_utc)]
-KindName = Annotated[str, AfterValidator(_kind)]
+KindName = Annotated[str, AfterValidator(check_kind)]
 Status = Literal["ok", FailureKind]
 
 

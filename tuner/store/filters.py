@@ -1,18 +1,32 @@
 """Which rows of the log a query or an export is about."""
 
-from datetime import UTC, datetime, timedelta
+from contextlib import suppress
+from datetime import UTC, date, datetime, time, timedelta
 from typing import Annotated, Literal, Self
 
 import sqlalchemy as sa
-from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError, field_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
 
 from tuner.errors import InputError
 from tuner.measure.statistics import NEGLIGIBLE
-from tuner.store.columns import Instant, KindName, Status, duel_kernels
-from tuner.store.tables import devices, duels, trials
+from tuner.store.columns import Instant, Status, check_kind, check_printable
+from tuner.store.derived import describe_kernels
+from tuner.store.operators import family_of
+from tuner.store.tables import devices, duels, kernel_operators, trials
 
 DuelVerdict = Literal["fuse", "split", "tie"]
 _KeyStart = Annotated[str, StringConstraints(pattern=r"^[0-9a-fA-F]{1,32}$", to_lower=True)]
+_Name = Annotated[str, AfterValidator(check_printable)]
+_MANY_KERNELS = 5000
 
 DUEL_VERDICT = sa.case(  # as `Ratio` judges
     ((duels.c.low <= 1) & (duels.c.high >= 1), "tie"),
@@ -22,18 +36,21 @@ DUEL_VERDICT = sa.case(  # as `Ratio` judges
 )
 
 
-class LogFilter(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+class Period(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
 
-    target: Literal["cpu", "cuda"] | None = None
-    device: str | None = None
-    """A name, so it covers every thread count and compiler."""
-    since: Instant | None = None
+    since: Instant | None = Field(default=None, examples=["2025-03-01T14:30:00Z"])
+    """From this time or day on. UTC, unless it has an offset."""
+    until: Instant | None = Field(default=None, examples=["2025-03-31T18:00:00Z"])
+    """Up to this time, or to the end of this day."""
 
-    @field_validator("since", mode="before")
+    @field_validator("since", "until", mode="before")
     @classmethod
-    def _from_iso(cls, value: object) -> object:
+    def _from_iso(cls, value: object, field: ValidationInfo) -> object:
         """Pydantic would take `2025` or `20250301` for seconds since 1970."""
+        if isinstance(value, str) and field.field_name == "until":
+            with suppress(ValueError):
+                return datetime.combine(date.fromisoformat(value), time.max)
         try:
             return datetime.fromisoformat(value) if isinstance(value, str) else value
         except ValueError:
@@ -50,6 +67,21 @@ class LogFilter(BaseModel):
             cause = "it does not apply to this table" if misplaced else problem["msg"]
             raise InputError(f"option {problem['loc'][0]}: {cause.removeprefix('Value error, ')}") from None
 
+    def condition(self, connection: sa.Connection, table: sa.Table) -> sa.ColumnElement[bool]:
+        found: sa.ColumnElement[bool] = sa.true()
+        if self.until:
+            found &= table.c.created_at <= self.until
+        if self.since and self.since > datetime.min.replace(tzinfo=UTC):
+            # SQLite compares times as text, in which its own `:07` comes before our `:07.000000`.
+            found &= table.c.created_at > self.since - timedelta(microseconds=1)
+        return found
+
+
+class LogFilter(Period):
+    target: Literal["cpu", "cuda"] | None = None
+    device: _Name | None = Field(default=None, examples=["AMD EPYC"])
+    """A device's name, which covers every thread count and compiler."""
+
     def device_keys(self, connection: sa.Connection) -> list[str]:
         """A name that the log lacks is an error, so that a misspelling does not pass for an empty log."""
         known = connection.execute(sa.select(devices.c.key, devices.c.name, devices.c.target)).all()
@@ -60,59 +92,81 @@ class LogFilter(BaseModel):
 
     def condition(self, connection: sa.Connection, table: sa.Table) -> sa.ColumnElement[bool]:
         """For trials, duels or tunings."""
-        found: sa.ColumnElement[bool] = table.c.device_key.in_(self.device_keys(connection))
-        if self.since and self.since > datetime.min.replace(tzinfo=UTC):
-            # SQLite compares times as text, in which its own `:07` comes before our `:07.000000`.
-            found &= table.c.created_at > self.since - timedelta(microseconds=1)
+        found = super().condition(connection, table)
+        if self.target or self.device is not None:
+            found &= table.c.device_key.in_(self.device_keys(connection))
         return found
 
 
 class _KeyFilter(LogFilter):
-    graph: _KeyStart | None = None
-    kernel: _KeyStart | None = None
+    graph: _KeyStart | None = Field(default=None, examples=["9f2c"])
+    """A report's `graph.hash`, or its start."""
+    kernel: _KeyStart | None = Field(default=None, examples=["3cc8fdac"])
+    """A kernel's key, or its start."""
 
     def condition(self, connection: sa.Connection, table: sa.Table) -> sa.ColumnElement[bool]:
         found = super().condition(connection, table)
-        return found & table.c.graph_key.startswith(self.graph) if self.graph else found
+        return found & _starts(table.c.graph_key, self.graph) if self.graph else found
 
 
 class TrialFilter(_KeyFilter):
     status: Status | None = None
+    operator: _Name | None = Field(default=None, examples=["softmax"])
+    """A type of operator whose formula the kernel holds."""
 
     def condition(self, connection: sa.Connection, table: sa.Table) -> sa.ColumnElement[bool]:
         found = super().condition(connection, table)
         if self.kernel:
-            found &= trials.c.kernel_key.startswith(self.kernel)
+            found &= _starts(trials.c.kernel_key, self.kernel)
         if self.status:
             found &= trials.c.status == self.status
-        return found
+        return found if self.operator is None else found & _holds(connection, self.operator)
 
 
 class DuelFilter(_KeyFilter):
-    operator: str | None = None
+    operator: _Name | None = Field(default=None, examples=["gather"])
     """The type of the producer or of the consumer."""
-    kinds: tuple[KindName | None, KindName | None] = (None, None)
+    kinds: str | None = Field(default=None, examples=["injective,commReduce"])
+    """The producer's kind and the consumer's; `*` is any."""
     verdict: DuelVerdict | None = None
 
     @field_validator("kinds", mode="before")
     @classmethod
-    def _from_pair(cls, value: object) -> object:
-        if not isinstance(value, str):
+    def _is_a_pair(cls, value: object) -> object:
+        if not isinstance(value, str | tuple):
             return value
-        if len(kinds := [kind.strip() for kind in value.split(",")]) != 2:
+        kinds = [
+            (kind or "").strip() or "*" for kind in (value.split(",") if isinstance(value, str) else value)
+        ]
+        if len(kinds) != 2:
             raise ValueError(
                 "give the producer's and the consumer's, as in injective,commReduce or injective,*"
             )
-        return [None if kind in ("*", "") else kind for kind in kinds]
+        return ",".join(kind if kind == "*" else check_kind(kind) for kind in kinds)
 
     def condition(self, connection: sa.Connection, table: sa.Table) -> sa.ColumnElement[bool]:
         found = super().condition(connection, table)
         if self.kernel:
-            sides = duel_kernels(connection)
-            found &= sa.or_(*(sa.exists().where(key.startswith(self.kernel)) for key in sides))
+            sides = duels.c.fused_kernels, duels.c.split_kernels  # as text, since parsing each is slow
+            found &= sa.or_(*(sa.cast(side, sa.Text).like(f'%"{self.kernel}%') for side in sides))
         if self.operator is not None:
             found &= (duels.c.producer == self.operator) | (duels.c.consumer == self.operator)
-        for column, kind in zip((duels.c.producer_kind, duels.c.consumer_kind), self.kinds, strict=True):
-            if kind:
+        kinds = (self.kinds or "*,*").split(",")
+        for column, kind in zip((duels.c.producer_kind, duels.c.consumer_kind), kinds, strict=True):
+            if kind != "*":
                 found &= column == kind
         return found & (DUEL_VERDICT == self.verdict) if self.verdict else found  # noqa: SIM300
+
+
+def _starts(key: sa.Column[str], start: str) -> sa.ColumnElement[bool]:
+    """As a range of hexadecimal keys, since LIKE would use no index."""
+    return (key >= start) & (key < f"{start}g")
+
+
+def _holds(connection: sa.Connection, operator: str) -> sa.ColumnElement[bool]:
+    """A rare operator's trials are best found from its kernels, and a common one's by going through the list."""
+    describe_kernels(connection.engine)
+    holders = sa.select(kernel_operators.c.kernel_key).filter_by(operator=family_of(operator))
+    if connection.scalar(holders.offset(_MANY_KERNELS).limit(1)):
+        return holders.filter_by(kernel_key=trials.c.kernel_key).exists()
+    return trials.c.kernel_key.in_(holders)

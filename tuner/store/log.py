@@ -11,6 +11,7 @@ from tuner.fusion.kernel import Kernel
 from tuner.fusion.serial import dump_kernel
 from tuner.lowering.lower import GENERATOR_VERSION
 from tuner.lowering.schedule import Schedule
+from tuner.store.derived import describe_kernel
 from tuner.store.rows import insert_once
 from tuner.store.tables import duels, kernels, trials, tunings
 
@@ -19,7 +20,7 @@ _TRIALS = (
     sa.select(*trials.c["kernel_key", "schedule", "status", "detail", "ms", "steady_ms"])
     .filter_by(device_key=sa.bindparam("device_key"), generator_version=sa.bindparam("generator_version"))
     .where(trials.c.kernel_key.in_(sa.bindparam("keys", expanding=True)))
-    .order_by(trials.c.id)
+    .order_by(trials.c.created_at, trials.c.id)
 )
 
 
@@ -51,6 +52,9 @@ class Duel:
     low: float
     high: float
     tvm_fuses: bool
+    split_bytes: float | None = None
+    recomputation: float | None = None
+    """This and `split_bytes`: see `size_of`."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +90,7 @@ class TuningLog:
             )
             with self._engine.begin() as connection:  # an older format lacks what this trial needs to replay
                 connection.execute(outdated.values(definition=definition))
+                describe_kernel(connection, kernel)
             self._defined.add(kernel)
         row = {**vars(trial), "schedule": trial.schedule.text, "kernel_key": kernel.key, "features": features}
         with self._engine.begin() as connection:
@@ -102,7 +107,8 @@ class TuningLog:
 
     def tunings_of(self, graph_key: str) -> list[Tuning]:
         """Newest first."""
-        query = sa.select(tunings).filter_by(graph_key=graph_key, **self._scope).order_by(tunings.c.id.desc())
+        query = sa.select(tunings).filter_by(graph_key=graph_key, **self._scope)
+        query = query.order_by(tunings.c.created_at.desc(), tunings.c.id.desc())
         with self._engine.connect() as connection:
             return [Tuning(row.inputs_key, row.budget, row.findings) for row in connection.execute(query)]
 

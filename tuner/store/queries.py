@@ -1,15 +1,56 @@
 """Lists of trials and duels, for people and for programs. docs/tuning-log.md describes the fields."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 import sqlalchemy as sa
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
 from tuner.store.columns import Instant
 from tuner.store.filters import DUEL_VERDICT, DuelFilter, DuelVerdict, LogFilter, TrialFilter
+from tuner.store.keyset import Order
 from tuner.store.tables import devices, duels, trials
+
+_BATCH = 2000
+_DERIVED = {
+    "device": devices.c.name,
+    "target": devices.c.target,
+    "threads": devices.c.description["threads"].as_integer(),
+    "verdict": DUEL_VERDICT,
+}
+_EXAMPLE: dict[str, Any] = {
+    "id": 812,
+    "created_at": "2025-03-01T12:00:07Z",
+    "device": "AMD EPYC",
+    "target": "cpu",
+    "threads": 2,
+    "device_key": "068a6e9b1b57b8e29e3d4ae28edb856e",
+    "generator_version": 2,
+    "graph_key": "b4987834685c6b784c3cc53603b12a22",
+}
+_TRIAL: dict[str, Any] = _EXAMPLE | {
+    "kernel_key": "3cc8fdac33d12703b9168fa393f8944a",
+    "status": "ok",
+    "ms": 2.13,
+    "steady_ms": 2.09,
+    "schedule": '{"order":["i0","i1"],"vectors":["i1"]}',
+    "detail": None,
+}
+_DUEL: dict[str, Any] = _EXAMPLE | {
+    "producer": "gather",
+    "consumer": "sum",
+    "producer_kind": "injective",
+    "consumer_kind": "commReduce",
+    "how": "inline",
+    "verdict": "fuse",
+    "speedup": 3.5,
+    "low": 3.3,
+    "high": 3.7,
+    "tvm_fuses": False,
+    "fused_kernels": ["452d97b66a2e7d8de4c8b2a847126e34"],
+    "split_kernels": ["3cc8fdac33d12703b9168fa393f8944a", "2e6345923f27b1c5a72def22ebe004e3"],
+}
 
 
 class LogRow(BaseModel):
@@ -24,6 +65,8 @@ class LogRow(BaseModel):
 
 
 class TrialRow(LogRow):
+    model_config = ConfigDict(json_schema_extra={"examples": [_TRIAL]})
+
     kernel_key: str
     status: str
     ms: float | None
@@ -33,6 +76,8 @@ class TrialRow(LogRow):
 
 
 class DuelRow(LogRow):
+    model_config = ConfigDict(json_schema_extra={"examples": [_DUEL]})
+
     producer: str
     consumer: str
     producer_kind: str
@@ -48,44 +93,59 @@ class DuelRow(LogRow):
 
 
 Row = TypeVar("Row", bound=LogRow, covariant=True)
+TrialSort = Literal["newest", "oldest", "fastest", "slowest"]
+DuelSort = Literal["newest", "oldest", "best", "worst"]
 
 
 @dataclass(frozen=True)
-class Found(Generic[Row]):
+class Listing(Generic[Row]):
+    """The rows of a table that match a filter, in an order."""
+
+    engine: sa.Engine
+    table: sa.Table
     kind: type[Row]
-    rows: Sequence[Row]
-    """Newest first."""
-    more: bool
-    """Whether the limit left any out."""
+    filter: LogFilter
+    order: Order
+
+    def page(self, limit: int, cursor: str | None = None) -> tuple[list[Row], str | None]:
+        """With the cursor of the next page, if there is one."""
+        with self.engine.connect() as connection:
+            condition = self.filter.condition(connection, self.table)
+            ids, following = self.order.page(connection, condition, limit, cursor)
+            found = {row.id: row for row in _rows(connection, self.table, self.kind, ids)}
+        return [found[number] for number in ids], following
+
+    def rows(self) -> Iterator[Row]:
+        """All of them, a page at a time, so that a slow reader holds no connection. Bad filters raise at once."""
+
+        def pages(rows: list[Row], cursor: str | None) -> Iterator[Row]:
+            yield from rows
+            while cursor:
+                rows, cursor = self.page(_BATCH, cursor)
+                yield from rows
+
+        return pages(*self.page(_BATCH))
 
 
-_DERIVED = {
-    "device": devices.c.name,
-    "target": devices.c.target,
-    "threads": devices.c.description["threads"].as_integer(),
-    "verdict": DUEL_VERDICT,
-}
+def list_trials(engine: sa.Engine, filter: TrialFilter, sort: TrialSort = "newest") -> Listing[TrialRow]:
+    column = trials.c.created_at if sort in ("newest", "oldest") else trials.c.steady_ms
+    return Listing(engine, trials, TrialRow, filter, Order(column, sort in ("newest", "slowest")))
 
 
-def find_trials(engine: sa.Engine, filter: TrialFilter, limit: int | None = None) -> Found[TrialRow]:
-    return _find(engine, trials, TrialRow, filter, limit)
+def list_duels(engine: sa.Engine, filter: DuelFilter, sort: DuelSort = "newest") -> Listing[DuelRow]:
+    column = duels.c.created_at if sort in ("newest", "oldest") else duels.c.speedup
+    return Listing(engine, duels, DuelRow, filter, Order(column, sort in ("newest", "best")))
 
 
-def find_duels(engine: sa.Engine, filter: DuelFilter, limit: int | None = None) -> Found[DuelRow]:
-    return _find(engine, duels, DuelRow, filter, limit)
-
-
-def _find(
-    engine: sa.Engine, table: sa.Table, kind: type[Row], filter: LogFilter, limit: int | None
-) -> Found[Row]:
-    columns = (table.c[name] if name in table.c else _DERIVED[name].label(name) for name in kind.model_fields)
-    query = (
-        sa.select(*columns)
-        .join_from(table, devices)
-        .order_by(table.c.created_at.desc(), table.c.id.desc())
-        .limit(None if limit is None else limit + 1)
-    )
+def find_trial(engine: sa.Engine, number: int) -> TrialRow | None:
     with engine.connect() as connection:
-        found = connection.execute(query.where(filter.condition(connection, table))).mappings()
-        rows = [kind.model_validate(dict(row)) for row in found]
-    return Found(kind, rows[:limit], more=limit is not None and len(rows) > limit)
+        return next(_rows(connection, trials, TrialRow, [number]), None)
+
+
+def _rows(connection: sa.Connection, table: sa.Table, kind: type[Row], ids: Sequence[int]) -> Iterator[Row]:
+    columns = (table.c[name] if name in table.c else _DERIVED[name].label(name) for name in kind.model_fields)
+    query = sa.select(*columns).join_from(table, devices).where(table.c.id.in_(ids))
+    names = list(kind.model_fields)
+    return (
+        kind.model_validate(dict(zip(names, row, strict=True))) for row in connection.execute(query).all()
+    )

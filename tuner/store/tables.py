@@ -11,6 +11,12 @@ def _created_at() -> sa.Column[datetime]:
     return sa.Column("created_at", sa.DateTime(timezone=True), nullable=False, default=sa.func.now())
 
 
+def _covering(name: str, *leading: str) -> sa.Index:
+    """Holds all that trials are filtered and sorted by, so no plan reads their long rows to pass over them."""
+    listed = "created_at", "steady_ms", "id", "status", "device_key", "kernel_key", "graph_key"
+    return sa.Index(f"ix_trials_by_{name}", *dict.fromkeys((*leading, *listed)))
+
+
 devices = sa.Table(
     "devices",
     metadata,
@@ -28,6 +34,15 @@ kernels = sa.Table(
     metadata,
     sa.Column("key", sa.String(32), primary_key=True),
     sa.Column("definition", sa.Text, nullable=False),
+    sa.Column("is_described", sa.Boolean, index=True, doc="NULL until its operators are listed"),
+)
+
+kernel_operators = sa.Table(
+    "kernel_operators",
+    metadata,
+    sa.Column("operator", sa.String(32), primary_key=True),
+    sa.Column("kernel_key", sa.String(32), sa.ForeignKey("kernels.key"), primary_key=True),
+    sqlite_with_rowid=False,
 )
 
 trials = sa.Table(
@@ -45,8 +60,11 @@ trials = sa.Table(
     sa.Column("feature_version", sa.Integer, nullable=False),
     sa.Column("features", sa.JSON, nullable=False),
     _created_at(),
-    sa.Column("graph_key", sa.String(32), index=True),
-    sa.Index(None, "kernel_key", "device_key"),
+    sa.Column("graph_key", sa.String(32)),
+    _covering("date", "created_at", "id"),
+    _covering("time", "steady_ms", "id"),
+    _covering("kernel", "kernel_key", "device_key"),
+    _covering("graph", "graph_key"),
 )
 
 duels = sa.Table(
@@ -68,6 +86,10 @@ duels = sa.Table(
     sa.Column("high", sa.Double, nullable=False),
     sa.Column("tvm_fuses", sa.Boolean, nullable=False),
     _created_at(),
+    sa.Column("split_bytes", sa.Double, doc="NULL until it is worked out; 0 if a kernel is missing"),
+    sa.Column("recomputation", sa.Double),
+    sa.Index(None, "created_at", "id"),
+    sa.Index(None, "producer_kind", "consumer_kind", "device_key", "id"),
 )
 
 tunings = sa.Table(

@@ -2,7 +2,8 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Generator
+from contextlib import closing
 from datetime import datetime
 from pathlib import Path
 
@@ -26,25 +27,31 @@ from tuner.store.tables import devices, duels, kernels, trials, tunings
 def export_log(engine: sa.Engine, path: Path | str, filter: LogFilter | None = None) -> Counter[str]:
     """Returns how many records of each kind were written."""
     written: Counter[str] = Counter()
+    with (
+        engine.connect() as connection,
+        closing(export_lines(connection, filter or LogFilter(), written)) as lines,
+    ):
+        write_lines(path, lines)
+    return written
 
-    def lines(conditions: dict[type[Record], sa.ColumnElement[bool]]) -> Iterator[str]:
-        yield _line({"record": "header", "format": FORMAT})
-        for kind, condition in conditions.items():
-            name, table = kind.model_fields["record"].default, kind.table
-            columns = (table.c[field] for field in kind.model_fields if field != "record")
-            query = sa.select(*columns).where(condition).order_by(*table.primary_key)
-            for row in connection.execute(query.execution_options(yield_per=100)).mappings():
+
+def export_lines(
+    connection: sa.Connection, filter: LogFilter, written: Counter[str]
+) -> Generator[str, None, None]:
+    """Counts them in `written`. A bad filter is refused before the first."""
+    # One snapshot, or a search that is running could add a trial whose kernel was not written.
+    is_sqlite = connection.dialect.name == "sqlite"
+    connection.exec_driver_sql("BEGIN" if is_sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+    conditions = _conditions(connection, filter)
+    yield _line({"record": "header", "format": FORMAT})
+    for kind, condition in conditions.items():
+        name, table = kind.model_fields["record"].default, kind.table
+        columns = (table.c[field] for field in kind.model_fields if field != "record")
+        query = sa.select(*columns).where(condition).order_by(*table.primary_key)
+        with connection.execute(query.execution_options(yield_per=100)) as rows:
+            for row in rows.mappings():
                 written[name] += 1
                 yield _line({"record": name, **row})
-
-    with engine.connect() as connection:
-        # One snapshot, or a search that is running could add a trial whose kernel was not written.
-        is_sqlite = connection.dialect.name == "sqlite"
-        connection.exec_driver_sql(
-            "BEGIN" if is_sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
-        )
-        write_lines(path, lines(_conditions(connection, filter or LogFilter())))
-    return written
 
 
 def _conditions(connection: sa.Connection, filter: LogFilter) -> dict[type[Record], sa.ColumnElement[bool]]:

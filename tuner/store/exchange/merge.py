@@ -13,6 +13,7 @@ import sqlalchemy as sa
 
 from tuner.errors import UnavailableError
 from tuner.store.columns import in_utc
+from tuner.store.derived import describe_kernels, size_duels
 from tuner.store.exchange.contents import check_definition
 from tuner.store.exchange.files import fault
 from tuner.store.exchange.reading import LINE, numbered_records
@@ -36,10 +37,6 @@ _IDENTITY = {  # within a device. Features are left out, since they can be compu
         "speedup",
     ),
     tunings: ("generator_version", "graph_key", "inputs_key", "budget", "findings"),
-}
-_RIVALS = {  # of the rows that agree in these columns, the one with the highest id counts
-    trials: ("kernel_key", "device_key", "generator_version", "schedule"),
-    tunings: ("graph_key", "device_key", "generator_version"),
 }
 
 
@@ -65,11 +62,14 @@ def import_log(engine: sa.Engine, path: Path | str) -> ImportCounts:
         try:
             with engine.begin() as connection:
                 _take_turn(connection)
-                return _Merge(connection).run(map(LINE.validate_json, checked))
+                counts = _Merge(connection).run(map(LINE.validate_json, checked))
         except sa.exc.OperationalError as error:
             raise UnavailableError(
                 f"cannot write to the database, so nothing was added: {error.orig}"
             ) from None
+    describe_kernels(engine)
+    size_duels(engine)
+    return counts
 
 
 def _check_for_log(record: Header | Record) -> None:
@@ -98,7 +98,6 @@ class _Merge:
 
     def run(self, records: Iterable[Header | Record]) -> ImportCounts:
         counts = ImportCounts()
-        last_ids = {table: self._connection.scalar(sa.func.max(table.c.id).select()) for table in _RIVALS}
         for record in records:
             if isinstance(record, Header):
                 self._in_export.clear()
@@ -106,8 +105,6 @@ class _Merge:
                 (counts.added if self._add(record) else counts.known)[record.record] += 1
         for table in self._pending:
             self._flush(table)
-        for table, last_id in last_ids.items():
-            _restore_order(self._connection, table, last_id or 0)
         return counts
 
     def _add(self, record: Record) -> bool:
@@ -161,22 +158,3 @@ class _Merge:
 def _digest(table: sa.Table, row: Mapping[str, Any]) -> bytes:
     identity = [row["device_key"], in_utc(row["created_at"]), *(row[name] for name in _IDENTITY[table])]
     return blake2b(repr(identity).encode(), digest_size=16).digest()
-
-
-def _restore_order(connection: sa.Connection, table: sa.Table, last_id: int) -> None:
-    """Rivals trade ids until those rise with time, so that an old row never outranks a newer one."""
-    columns, earlier = [table.c[name] for name in _RIVALS[table]], table.alias()
-    outranked = sa.exists().where(
-        *(earlier.c[column.name] == column for column in columns),
-        earlier.c.id < table.c.id,
-        earlier.c.created_at > table.c.created_at,
-    )
-    for group in connection.execute(
-        sa.select(*columns).where(table.c.id > last_id, outranked).distinct()
-    ).all():
-        rivals = connection.execute(sa.select(table).filter_by(**group._asdict()).order_by(table.c.id)).all()
-        for place, row in zip(rivals, sorted(rivals, key=lambda row: row.created_at), strict=True):
-            if place.id != row.id:
-                connection.execute(
-                    sa.update(table).filter_by(id=place.id).values(row._asdict() | {"id": place.id})
-                )

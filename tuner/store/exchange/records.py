@@ -10,7 +10,7 @@ from tuner.cost.schedule_features import ScheduleFeatures
 from tuner.lowering.lower import GENERATOR_VERSION
 from tuner.report import How
 from tuner.store import tables
-from tuner.store.columns import Instant, KindName, Status
+from tuner.store.columns import Instant, KindName, Status, check_printable
 from tuner.store.devices import Rig
 from tuner.store.exchange.contents import (
     Key,
@@ -25,19 +25,13 @@ from tuner.target.device import Device
 FORMAT = 1
 
 
-def _printable(text: str) -> str:
-    if not text.isprintable():
-        raise ValueError("it holds a control character")
-    return text
-
-
 def _storable(text: str) -> str:
     if "\0" in text:
         raise ValueError("it holds a NUL character")
     return text
 
 
-_Label = Annotated[str, StringConstraints(max_length=4096), AfterValidator(_printable)]
+_Label = Annotated[str, StringConstraints(max_length=4096), AfterValidator(check_printable)]
 _Version = Annotated[int, Field(ge=1, lt=2**31)]
 _FeatureName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_]{1,64}$")]
 _Feature = Annotated[float, Field(allow_inf_nan=False, ge=-1e38, le=1e38)]  # xgboost reads float32

@@ -1,0 +1,92 @@
+import pytest
+import sqlalchemy as sa
+
+from tests.store.exports import SAMPLE, first, write
+from tests.store.starters import add_graphs
+from tuner.fusion.dataflow import Dataflow
+from tuner.fusion.plan import Plan
+from tuner.graph.builder import GraphBuilder
+from tuner.lowering.schedule import Schedule
+from tuner.store import tables
+from tuner.store.derived import size_duels, size_of
+from tuner.store.exchange import import_log
+from tuner.store.filters import DuelFilter, TrialFilter
+from tuner.store.log import Trial, TuningLog
+from tuner.store.operators import family_of, operators_in
+from tuner.store.queries import list_duels, list_trials
+from tuner.target.device import Device
+
+IMAGE, MATRIX = (2, 4, 6, 6), (6, 8)
+
+
+def kernel_of(operator, *shapes, dtype="float32", **attributes):
+    builder = GraphBuilder("one")
+    operands = [builder.input(f"x{number}", shape, dtype) for number, shape in enumerate(shapes)]
+    (call,) = Plan.unfused(Dataflow(builder.finish(builder.add(operator, *operands, **attributes)))).calls
+    return call.kernel
+
+
+@pytest.mark.parametrize(
+    ("kernel", "held"),
+    [
+        (kernel_of("dense", MATRIX, MATRIX), {"matmul"}),
+        (kernel_of("matmul", (1, 2, 6, 8), (1, 2, 8, 6)), {"matmul"}),
+        (kernel_of("matmul", (1, 1, 6, 8), (1, 1, 8, 6)), {"matmul"}),
+        (kernel_of("conv2d", IMAGE, (5, 4, 3, 3)), {"conv2d"}),
+        (kernel_of("conv2d", IMAGE, (5, 4, 1, 1)), {"conv2d"}),
+        (kernel_of("relu", MATRIX, dtype="float16"), {"relu"}),
+        (kernel_of("maximum", MATRIX, MATRIX), {"maximum"}),
+        (kernel_of("gelu", MATRIX, approximate="tanh"), {"gelu"}),
+        (kernel_of("softmax", MATRIX), {"softmax", "max", "sum", "div"}),
+        (kernel_of("transpose", MATRIX), {"transpose"}),
+    ],
+)
+def test_operators_are_recognised_by_their_formulas(kernel, held):
+    assert operators_in(kernel) == held
+
+
+def test_trials_are_found_by_operator_however_they_came(engine, tmp_path, monkeypatch):
+    add_graphs(engine, tmp_path, range(5))
+
+    def kernels(operator):
+        return {row.kernel_key for row in list_trials(engine, TrialFilter(operator=operator)).rows()}
+
+    duels = list(list_duels(engine, DuelFilter()).rows())
+    for duel in duels:
+        assert all(kernels(each).intersection(duel.fused_kernels) for each in (duel.producer, duel.consumer))
+    assert (
+        len(duels) > 10 and family_of("dense") == "matmul" and kernels("acosh") == kernels("other") == set()
+    )
+
+    logged = kernel_of("acosh", MATRIX)
+    TuningLog(engine, duels[0].device_key).add_trial(logged, Trial(Schedule(), "crash"), {})
+    assert kernels("acosh") == {logged.key}
+
+    products = kernels("matmul")
+    with engine.begin() as connection:  # as after an upgrade
+        connection.execute(sa.delete(tables.kernel_operators))
+        connection.execute(sa.update(tables.kernels).values(is_described=None))
+    monkeypatch.setattr("tuner.store.filters._MANY_KERNELS", 0)
+    assert kernels("matmul") == products
+
+
+def test_a_duels_size_and_recomputation():
+    device = Device.model_validate(first("device")["description"])
+    split = [kernel_of("exp", MATRIX), kernel_of("sum", MATRIX)]
+    assert size_of(split, split, device) == (4 * (3 * 48 + 1), 1)
+    assert size_of(split * 3, split, device)[1] == pytest.approx(3)
+
+
+def test_duels_are_sized_on_import_or_later_unless_a_kernel_is_missing(engine, tmp_path):
+    def sizes():
+        with engine.connect() as connection:
+            return connection.scalars(sa.select(tables.duels.c.split_bytes).order_by(tables.duels.c.id)).all()
+
+    import_log(engine, SAMPLE)
+    import_log(engine, write(tmp_path / "more", first("duel", split_kernels=["a" * 32])))
+    known, missing = sizes()
+    assert known > 0 and missing == 0
+    with engine.begin() as connection:
+        connection.execute(sa.update(tables.duels).values(split_bytes=None))
+    size_duels(engine, [1])
+    assert sizes() == [known, None]

@@ -1,0 +1,36 @@
+"""The stored models of all targets, filtered and paged."""
+
+from typing import Literal
+
+import sqlalchemy as sa
+
+from tuner.store.columns import in_utc
+from tuner.store.filters import Period
+from tuner.store.keyset import Order
+from tuner.store.models import ModelRow, ModelStore, Status
+from tuner.store.tables import models
+
+
+class ModelFilter(Period):
+    target: Literal["cpu", "cuda"] | None = None
+    status: Status | None = None
+
+
+def list_models(
+    engine: sa.Engine,
+    filter: ModelFilter,
+    sort: Literal["newest", "oldest"],
+    limit: int,
+    cursor: str | None = None,
+) -> tuple[list[ModelRow], str | None]:
+    """With the cursor of the next page, if there is one."""
+    stores = [
+        ModelStore(engine, target) for target in ([filter.target] if filter.target else ["cpu", "cuda"])
+    ]
+    stored = {row.id: row for store in stores for row in store.rows() if filter.status in (None, row.status)}
+    with engine.connect() as connection:
+        condition = models.c.id.in_(stored) & filter.condition(connection, models)
+        ids, following = Order(models.c.created_at, sort == "newest").page(
+            connection, condition, limit, cursor
+        )
+    return [stored[n].model_copy(update={"created_at": in_utc(stored[n].created_at)}) for n in ids], following

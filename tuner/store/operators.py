@@ -1,0 +1,142 @@
+"""Which operators a kernel holds. It keeps no names, so they are recognised by their formulas."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+from tuner.errors import InputError
+from tuner.fusion.kernel import Kernel
+from tuner.graph.builder import GraphBuilder
+from tuner.graph.expr import Apply, Const, Load, Lookup, Within
+from tuner.graph.index import Clamp
+from tuner.graph.node import Node, find
+from tuner.graph.operators import OPERATORS
+from tuner.graph.reduction import Reduce, Result
+from tuner.graph.stage import Stage
+
+_ALIKE = {
+    "transpose": (
+        "reshape",
+        "flatten",
+        "squeeze",
+        "expand_dims",
+        "broadcast_to",
+        "tile",
+        "slice",
+        "split",
+        "identity",
+    ),
+    "pad": ("trilu",),
+    "less": ("greater",),
+    "less_equal": ("greater_equal",),
+    "elu": ("celu",),
+    "div": ("reciprocal",),
+    "matmul": ("dense", "gemm", "einsum"),
+    "conv2d": ("conv1d",),
+    "max_pool2d": ("max_pool1d", "adaptive_max_pool1d", "adaptive_max_pool2d"),
+    "avg_pool2d": ("lrn", "avg_pool1d", "adaptive_avg_pool1d", "adaptive_avg_pool2d"),
+    "max": ("global_max_pool1d", "global_max_pool2d"),
+    "mean": ("global_avg_pool1d", "global_avg_pool2d"),
+    "gather": ("gather_elements",),
+    "add": ("bias_add",),
+    "argmax": ("argmin",),
+}
+"""Operators that a formula cannot tell apart go by the first one's name."""
+_VARIANTS: tuple[tuple[str, dict[str, object]], ...] = (
+    ("gelu", {"approximate": "tanh"}),
+    ("argmax", {"axis": 1}),
+    ("cumsum", {"axis": 1}),
+)
+_TYPES = {"f": "float32", "b": "bool"}
+_OPERANDS = ("f", "ff", "fn", "nf", "fff", "fnn", "fffff", "b", "bb", "bff", "bfn", "bnf")
+"""A letter each: a tensor of one of `_TYPES`, or a number."""
+
+
+def family_of(operator: str) -> str:
+    return next((first for first, others in _ALIKE.items() if operator in others), operator)
+
+
+def operators_in(kernel: Kernel) -> set[str]:
+    """The families of those that it computes, in whole or in their most telling stage."""
+    stages = (wired.formula for wired in kernel.wiring)
+    return {name for stage in stages if (name := _by_indices(stage) or _outlines().get(_outline(stage)))}
+
+
+def _by_indices(stage: Stage) -> str | None:
+    """For the operators whose arithmetic says little."""
+    arithmetic = {part.op for part in find(Apply, stage.body)} - {"select", "cast", "and"}
+    if stage.reductions:
+        return _by_window(stage, stage.reductions[0])
+    if find(Lookup, stage.body):
+        return "gather"
+    if isinstance(stage.body, Apply) and stage.body.op == "cast" and not arithmetic:
+        return "cast"
+    if not arithmetic and find(Within, stage.body):
+        return "concat" if len(stage.inputs) > 1 else "pad"
+    if isinstance(stage.body, Load):
+        return "pad" if find(Clamp, stage.body) else "transpose"
+    return None
+
+
+def _by_window(stage: Stage, reduce: Reduce) -> str | None:
+    if any(loop.loads for loop in reduce.loops):
+        return "sparse_dense"
+    loads, inner = find(Load, *reduce.terms), set(reduce.binds())
+    slides = any(index.free & inner and index.free - inner for load in loads for index in load.indices)
+    is_pointwise = any(load.tensor.rank == 4 and load.tensor.shape[2:] == (1, 1) for load in loads[1:])
+    if len(loads) == 2 and "mul(a, b)" in _outline(stage):
+        return "conv2d" if slides or is_pointwise else "matmul"
+    if slides:
+        return "max_pool2d" if _outline(stage).startswith("max") else "avg_pool2d"
+    return None
+
+
+def _outline(stage: Stage) -> str:
+    """Its arithmetic alone, with letters for what it loads."""
+    letters: dict[Node, str] = {}
+    parts = [part for part in find(Apply, stage.body) if part.op != "cast"]
+
+    @cache
+    def shown(part: Node) -> str:
+        match part:
+            case Apply(op="cast"):
+                return shown(part.args[0])
+            case Apply(op="max", args=(operand, Const(value=0))) if len(parts) == 1:
+                return f"relu({shown(operand)})"
+            case Apply():
+                return f"{part.op}({listed(part.args)})"
+            case Result():
+                return listed(part.children)
+            case Reduce():
+                return f"{part.reducer.name}[{listed(part.terms)}]"
+            case Load():
+                return letters.setdefault(part, chr(ord("a") + len(letters)))
+        return "number"
+
+    def listed(parts: Iterable[Node]) -> str:
+        return ", ".join(map(shown, parts))[:1000]  # shared parts could double it at each level
+
+    return shown(stage.body)
+
+
+@cache
+def _outlines() -> dict[str, str]:
+    """From a specimen of each operator that takes plain operands."""
+    found: dict[str, str] = {}
+    for name, attributes in (*((name, {}) for name in OPERATORS), *_VARIANTS):
+        for stages in _specimens(name, attributes):
+            if outlines := [_outline(stage) for stage in stages if not _by_indices(stage)]:
+                found.setdefault(max(outlines, key=len), family_of(name))
+    return found
+
+
+def _specimens(name: str, attributes: dict[str, Any]) -> Iterable[tuple[Stage, ...]]:
+    for operands in _OPERANDS:
+        builder = GraphBuilder(name)
+        given = [
+            0.5 if kind == "n" else builder.input(f"x{n}", (3,) if n else (3, 3), _TYPES[kind])
+            for n, kind in enumerate(operands)
+        ]
+        with suppress(InputError):
+            yield builder.finish(builder.add(name, *given, **attributes)).operations[-1].stages
