@@ -5,56 +5,84 @@ the worker down with it.
 """
 
 import io
+import logging
 import os
+import shutil
 import signal
 import sys
 import tempfile
 import time
 import zipfile
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tuner.api import build, tune
 from tuner.errors import FusetuneError
-from tuner.report import OnProgress, Progress, Report
+from tuner.report import Progress, Report
 from tuner.settings import Settings
-from tuner.store.database import connect
+from tuner.store.database import connect, is_outage
+from workers import lifeline, logs
 from workers.job import Submission
-from workers.lifeline import when_parent_ends
+from workers.pace import patiently, report_outage
 from workers.store import Claim
+
+if TYPE_CHECKING:
+    from tuner.search.anatomy import Anatomy
 
 _PROGRESS_SECONDS = 0.5
 
-
-def attempt(claim: Claim) -> None:
-    with tempfile.TemporaryDirectory() as scratch:
-        bundle = Path(scratch, "bundle")
-        try:
-            report = _perform(claim.submission(), bundle, _progress_recorder(claim))
-        except FusetuneError as error:
-            claim.fail(str(error), error.exit_status)
-        else:
-            claim.finish(report, None if report.unsupported else _zipped(bundle))
+log = logging.getLogger("fusetune.attempt")
 
 
-def _perform(submission: Submission, bundle: Path, progress: OnProgress) -> Report:
-    graph, options = submission.load_graph(), submission.task.options.model_dump()
-    if submission.task.kind == "build":
-        return build(graph, bundle, inputs=submission.inputs, **options)
-    export = None if any(operation.lack for operation in graph.operations) else bundle
-    return tune(graph, inputs=submission.inputs, export=export, progress=progress, **options)
+class Attempt:
+    def __init__(self, claim: Claim) -> None:
+        self._claim = claim
+        self._curve: list[Progress] = []
+        self._unrecorded: Progress | None = None
+        self._due = 0.0
+        self._anatomy: bytes | None = None
 
+    def run(self) -> None:
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = Path(scratch, "bundle")
+            try:
+                report = self._perform(self._claim.submission(), folder)
+            except FusetuneError as error:
+                if is_outage(error):
+                    raise
+                self._claim.fail(str(error), error.exit_status)
+                return
+            bundle = None if report.unsupported else _zipped(folder)
+        patiently(self._record)
+        patiently(lambda: self._claim.finish(report, bundle, self._anatomy))
 
-def _progress_recorder(claim: Claim) -> OnProgress:
-    """Each record is a commit, paid for from the search's budget, so they are spaced out."""
-    due = time.monotonic()
+    def _perform(self, submission: Submission, bundle: Path) -> Report:
+        graph, inputs, options = (
+            submission.load_graph(),
+            submission.inputs,
+            submission.task.options.model_dump(),
+        )
+        if submission.task.kind == "build":
+            return build(graph, bundle, inputs=inputs, explain=self._keep, **options)
+        export = None if any(operation.lack for operation in graph.operations) else bundle
+        return tune(graph, inputs=inputs, export=export, progress=self._note, explain=self._keep, **options)
 
-    def record(progress: Progress) -> None:
-        nonlocal due
-        if time.monotonic() >= due:
-            claim.record_progress(progress)
-            due = time.monotonic() + _PROGRESS_SECONDS
+    def _keep(self, anatomy: "Anatomy") -> None:
+        self._anatomy = anatomy.model_dump_json().encode()
 
-    return record
+    def _note(self, progress: Progress) -> None:
+        """Each record is a commit, paid for from the search's budget, so they are spaced out."""
+        if progress.best_ms is not None and not (self._curve and self._curve[-1].best_ms == progress.best_ms):
+            self._curve.append(progress)
+        self._unrecorded = progress
+        if time.monotonic() >= self._due:
+            self._record()
+            self._due = time.monotonic() + _PROGRESS_SECONDS
+
+    def _record(self) -> None:
+        if self._unrecorded:
+            self._claim.record_progress(self._unrecorded, self._curve)
+            self._unrecorded = None
 
 
 def _zipped(folder: Path) -> bytes:
@@ -66,9 +94,29 @@ def _zipped(folder: Path) -> bytes:
     return content.getvalue()
 
 
+def _abandon(scratch: str) -> None:
+    lifeline.kill_session(os.getpid())
+    shutil.rmtree(scratch, ignore_errors=True)
+    os.killpg(os.getpid(), signal.SIGKILL)
+
+
+def _main(worker_id: str, scratch: str) -> int:
+    # An init system signals all of a service's processes, but draining is the worker's to decide.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    if not (job_id := sys.stdin.readline().strip()):
+        _abandon(scratch)
+    lifeline.when_parent_ends(lambda: _abandon(scratch))
+    logs.log_to_stderr(job_id)
+    try:
+        Attempt(Claim(connect(Settings().database), job_id, worker_id)).run()
+    except Exception as error:
+        if is_outage(error):
+            report_outage(error)
+            return os.EX_TEMPFAIL
+        log.exception("internal error")
+        return os.EX_SOFTWARE
+    return os.EX_OK
+
+
 if __name__ == "__main__":
-    engine = connect(Settings().database)
-    if job_id := sys.stdin.readline().strip():
-        # The whole group, to include any compiler that is running.
-        when_parent_ends(lambda: os.killpg(os.getpid(), signal.SIGKILL))
-        attempt(Claim(engine, job_id, worker_id=sys.argv[1]))
+    sys.exit(_main(*sys.argv[1:]))

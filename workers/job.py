@@ -1,10 +1,14 @@
 """What is submitted, and what becomes of it. docs/http.md describes the fields of a job."""
 
+import json
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from datetime import datetime
+from functools import cached_property
+from hashlib import sha256
+from typing import TYPE_CHECKING, Annotated, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 import tuner
 from tuner.errors import InputError, TuningError, UnavailableError
@@ -15,6 +19,9 @@ if TYPE_CHECKING:
     from tuner.graph.graph import Graph
 
 Status = Literal["queued", "running", "done", "failed", "cancelled"]
+UNFINISHED: tuple[Status, ...] = ("queued", "running")
+HIGHEST_PRIORITY = 1_000_000
+Priority = Annotated[int, Field(ge=-HIGHEST_PRIORITY, le=HIGHEST_PRIORITY, description="Higher runs first")]
 
 _ERROR_OF_EXIT_STATUS = {error.exit_status: error for error in (InputError, UnavailableError, TuningError)}
 
@@ -28,6 +35,7 @@ class Task(BaseModel, frozen=True, extra="forbid"):
     dims: dict[str, int] = {}
     const: tuple[str, ...] = ()
     options: Options = Options()
+    priority: Priority = 0
 
 
 @dataclass(frozen=True)
@@ -43,6 +51,13 @@ class Submission:
         by_role = {"graph": self.graph, "constants": self.constants, "inputs": self.inputs}
         return {role: content for role, content in by_role.items() if content is not None}
 
+    @cached_property
+    def digest(self) -> str:
+        """Of all that decides the result: the files, and the task but for `priority` and `retune`."""
+        task = self.task.model_dump(exclude={"priority": True, "options": {"retune"}})
+        files = {role: sha256(content).hexdigest() for role, content in self.files().items()}
+        return digest_of(task, files)
+
     def load_graph(self) -> "Graph":
         task = self.task
         return tuner.load_graph(
@@ -55,17 +70,33 @@ class Submission:
         )
 
 
-class Job(BaseModel):
+class JobSummary(BaseModel):
+    """A job without its report."""
+
     id: str
     status: Status
+    kind: Literal["tune", "build"] = "tune"
+    name: str | None = None
+    target: str | None = None
+    device: str | None = Field(default=None, description="The one asked for; once done, the report's")
+    priority: int = 0
+    created_at: datetime | None = None
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+    pruned_at: datetime | None = Field(default=None, description="When its uploads and bundle were deleted")
+    attempts: int = 0
+    waiting: str | None = Field(default=None, description="Why an unfinished job is not being worked on")
     progress: Progress | None = None
-    report: Report | None = None
     error: str | None = None
     exit_status: int | None = None
 
     @property
     def finished(self) -> bool:
-        return self.status not in ("queued", "running")
+        return self.status not in UNFINISHED
+
+
+class Job(JobSummary):
+    report: Report | None = None
 
     def outcome(self) -> Report:
         """The report of a job that has ended. Raises the error that ended it, if one did."""
@@ -73,6 +104,10 @@ class Job(BaseModel):
             error = _ERROR_OF_EXIT_STATUS.get(self.exit_status or 0, TuningError)
             raise error(self.error or f"job {self.id} was {self.status}")
         return self.report
+
+
+def digest_of(*parts: object) -> str:
+    return sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
 def parse_dims(bindings: Iterable[str]) -> dict[str, int]:

@@ -4,15 +4,18 @@ The child's standard input is a pipe from the parent, which the kernel closes wh
 """
 
 import os
+import signal
 import subprocess
 import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 
+import psutil
+
 
 def spawn(module: str, *arguments: str, **environment: str) -> subprocess.Popen[bytes]:
-    """Runs a module in a process group of its own, so that Ctrl-C reaches only the parent."""
+    """Runs a module in a session of its own, so that Ctrl-C reaches only the parent."""
     return subprocess.Popen(
         # -P: a folder called `workers` or `tuner` in the current directory is not ours.
         [sys.executable, "-P", "-m", module, *arguments],
@@ -27,6 +30,22 @@ def tell(child: subprocess.Popen[bytes], line: str) -> None:
     assert child.stdin is not None
     with suppress(BrokenPipeError):
         os.write(child.stdin.fileno(), f"{line}\n".encode())
+
+
+def kill_session(leader: int) -> None:
+    """Kills a spawned process and all that it started, even in other process groups or orphaned, except the caller."""
+    killed = {os.getpid()}
+    while living := {pid for pid in psutil.pids() if _session_of(pid) == leader} - killed:
+        for pid in living:
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        killed |= living
+
+
+def _session_of(pid: int) -> int | None:
+    with suppress(OSError):
+        return os.getsid(pid)
+    return None
 
 
 def when_parent_ends(action: Callable[[], object]) -> None:

@@ -1,40 +1,124 @@
 """Jobs in the database: what anyone may read, and what the worker that holds a job may write."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from datetime import datetime
+from typing import Any
 
 import sqlalchemy as sa
 
+from tuner.errors import InputError
 from tuner.report import Progress, Report
-from workers.job import Job, Submission, Task
-from workers.tables import job_files, jobs
+from workers.clock import Now
+from workers.fleet import read_fleet, why_queued, why_stalled
+from workers.job import UNFINISHED, Job, JobSummary, Status, Submission, Task
+from workers.routing import Demand
+from workers.tables import UPLOADS, job_files, jobs
+
+_LONGEST_LABEL = 200
+_SUMMARY = sa.select(*(column for column in jobs.c if column.name in JobSummary.model_fields), jobs.c.demand)
 
 
-def add_job(connection: sa.Connection, job_id: str, submission: Submission) -> None:
-    task = submission.task.model_dump(mode="json")
-    connection.execute(jobs.insert().values(id=job_id, status="queued", task=task))
-    for role, content in submission.files().items():
-        connection.execute(job_files.insert().values(job_id=job_id, role=role, content=content))
+@dataclass(frozen=True)
+class JobFilter:
+    status: Sequence[Status] = ()
+    """Any of these."""
+    target: str | None = None
+    device: str | None = None
+    name: str | None = None
+    since: datetime | None = None
+    until: datetime | None = None
+    """Not included."""
+
+    def conditions(self) -> list[sa.ColumnElement[bool]]:
+        texts = {"target": self.target, "device": self.device, "name": self.name}
+        conditions = [jobs.c[column] == label(text) for column, text in texts.items() if text]
+        if self.status:
+            conditions.append(jobs.c.status.in_(self.status))
+        if self.since:
+            conditions.append(jobs.c.created_at >= self.since)
+        if self.until:
+            conditions.append(jobs.c.created_at < self.until)
+        return conditions
+
+
+def label(text: str | None) -> str | None:
+    """A user's text as every database can store and index it."""
+    return text and text[:_LONGEST_LABEL].replace("\0", "\ufffd").encode(errors="replace").decode()
+
+
+def list_jobs(
+    engine: sa.Engine, wanted: JobFilter | None = None, *, limit: int = 50, cursor: str | None = None
+) -> tuple[list[JobSummary], str | None]:
+    """A page of jobs, newest first, and the cursor of the next page."""
+    query = _SUMMARY.where(*wanted.conditions()) if wanted else _SUMMARY
+    with engine.connect() as connection:
+        if cursor is not None:
+            last = jobs.alias()
+            place = sa.select(last.c.created_at).where(last.c.id == label(cursor))
+            if connection.scalar(place) is None:
+                raise InputError("cursor: it is not the `next` of a page of jobs")
+            time = place.scalar_subquery()
+            query = query.where(jobs.c.created_at <= time, (jobs.c.created_at < time) | (jobs.c.id < cursor))
+        rows = _read(connection, query.order_by(jobs.c.created_at.desc(), jobs.c.id.desc()).limit(limit + 1))
+    page = [JobSummary.model_validate(row) for row in rows[:limit]]
+    return page, page[-1].id if len(rows) > limit else None
 
 
 def find_job(engine: sa.Engine, job_id: str) -> Job | None:
     with engine.connect() as connection:
-        row = connection.execute(jobs.select().where(jobs.c.id == job_id)).mappings().first()
-    return None if row is None else Job.model_validate(dict(row))
+        rows = _read(connection, _SUMMARY.add_columns(jobs.c.report).where(jobs.c.id == label(job_id)))
+    return Job.model_validate(rows[0]) if rows else None
+
+
+def _read(connection: sa.Connection, query: sa.Executable) -> list[dict[str, Any]]:
+    rows = [dict(row) for row in connection.execute(query).mappings()]
+    if unfinished := [row for row in rows if row["status"] in UNFINISHED]:
+        fleet = read_fleet(connection)
+        for row in unfinished:
+            if row["status"] == "queued":
+                row["waiting"] = why_queued(Demand.model_validate(row["demand"]), fleet)
+            else:
+                row["waiting"] = why_stalled(row["id"], fleet)
+    return rows
 
 
 def find_bundle(engine: sa.Engine, job_id: str) -> bytes | None:
-    query = sa.select(job_files.c.content).where(job_files.c.job_id == job_id, job_files.c.role == "bundle")
+    return _find_file(engine, job_id, "bundle")
+
+
+def find_anatomy(engine: sa.Engine, job_id: str) -> bytes | None:
+    """The JSON of a finished job's `Anatomy`."""
+    return _find_file(engine, job_id, "anatomy")
+
+
+def find_curve(engine: sa.Engine, job_id: str) -> list[Progress]:
+    """The progress of the latest attempt, each time that its best time changed."""
     with engine.connect() as connection:
-        bundle: bytes | None = connection.scalar(query)
-    return bundle
+        points = connection.scalar(sa.select(jobs.c.curve).where(jobs.c.id == job_id))
+    return [Progress(**point) for point in points or ()]
+
+
+def _find_file(engine: sa.Engine, job_id: str, role: str) -> bytes | None:
+    with engine.connect() as connection:
+        content: bytes | None = connection.scalar(
+            sa.select(job_files.c.content).filter_by(job_id=job_id, role=role)
+        )
+    return content
+
+
+def add_files(connection: sa.Connection, job_id: str, **by_role: bytes | None) -> None:
+    for role, content in by_role.items():
+        if content is not None:
+            connection.execute(job_files.insert().values(job_id=job_id, role=role, content=content))
 
 
 @dataclass(frozen=True)
 class Claim:
     """A worker's hold on a job.
 
-    Writes take effect only while the job is running on that worker. So a step that DBOS runs twice, or a
-    worker that was wrongly given up for dead, cannot end a job twice.
+    Writes take effect only while the job is running on that worker. So a job that was cancelled, or whose
+    worker was wrongly given up for dead, cannot end twice; and each call can be repeated after an outage.
     """
 
     engine: sa.Engine
@@ -42,50 +126,60 @@ class Claim:
     worker_id: str
 
     def take(self) -> int | None:
-        """Starts an attempt and returns its number, or None if the job has ended."""
-        update = (
-            jobs.update()
-            .where(jobs.c.id == self.job_id, jobs.c.status.in_(["queued", "running"]))
-            .values(status="running", worker_id=self.worker_id, attempts=jobs.c.attempts + 1, progress=None)
+        """Starts an attempt and returns its number, or None if the job has ended or is another's."""
+        update = jobs.update().filter_by(id=self.job_id, status="queued")
+        update = update.values(
+            status="running",
+            worker_id=self.worker_id,
+            attempts=jobs.c.attempts + 1,
+            started_at=sa.func.coalesce(jobs.c.started_at, Now()),
         )
         with self.engine.begin() as connection:
-            number: int | None = connection.scalar(update.returning(jobs.c.attempts))
+            connection.execute(update)
+            number: int | None = connection.scalar(sa.select(jobs.c.attempts).where(self.held))
         return number
+
+    @property
+    def held(self) -> sa.ColumnElement[bool]:
+        return sa.and_(
+            jobs.c.id == self.job_id, jobs.c.status == "running", jobs.c.worker_id == self.worker_id
+        )
+
+    def is_held(self) -> bool:
+        with self.engine.connect() as connection:
+            return connection.scalar(sa.select(jobs.c.id).where(self.held)) is not None
 
     def submission(self) -> Submission:
         files = sa.select(job_files.c.role, job_files.c.content).where(
-            job_files.c.job_id == self.job_id, job_files.c.role != "bundle"
+            job_files.c.job_id == self.job_id, job_files.c.role.in_(UPLOADS)
         )
         with self.engine.connect() as connection:
             task = connection.scalar(sa.select(jobs.c.task).where(jobs.c.id == self.job_id))
             return Submission(Task.model_validate(task), **dict(connection.execute(files).all()))
 
-    def record_progress(self, progress: Progress) -> None:
-        self._write(progress=asdict(progress))
+    def record_progress(self, progress: Progress, curve: Sequence[Progress] = ()) -> None:
+        self._write(progress=asdict(progress), curve=[asdict(point) for point in curve])
 
-    def finish(self, report: Report, bundle: bytes | None) -> None:
-        update = jobs.update().where(self._held())
+    def finish(self, report: Report, bundle: bytes | None, anatomy: bytes | None = None) -> None:
+        update = jobs.update().where(self.held).returning(jobs.c.fingerprint, jobs.c.shared)
         update = update.values(
-            status="done", report=report.model_dump(mode="json"), exit_status=0, finished_at=sa.func.now()
+            status="done",
+            report=report.model_dump(mode="json"),
+            device=label(report.device.name),
+            exit_status=0,
+            finished_at=Now(),
         )
         with self.engine.begin() as connection:
-            if connection.execute(update).rowcount and bundle is not None:
-                connection.execute(
-                    job_files.insert().values(job_id=self.job_id, role="bundle", content=bundle)
-                )
+            if (job := connection.execute(update).first()) is None:
+                return
+            add_files(connection, self.job_id, bundle=bundle, anatomy=anatomy)
+            if job.fingerprint and not job.shared:  # a retune, which outdates the earlier answers
+                earlier = jobs.update().filter_by(fingerprint=job.fingerprint, status="done", shared=True)
+                connection.execute(earlier.values(shared=False))
 
     def fail(self, message: str, exit_status: int) -> None:
-        self._write(status="failed", error=message, exit_status=exit_status, finished_at=sa.func.now())
-
-    def give_back(self) -> None:
-        """For a worker that was asked to stop: that is not the job's fault, so the attempt does not count."""
-        self._write(status="queued", worker_id=None, progress=None, attempts=jobs.c.attempts - 1)
+        self._write(status="failed", error=message, exit_status=exit_status, finished_at=Now())
 
     def _write(self, **values: object) -> None:
         with self.engine.begin() as connection:
-            connection.execute(jobs.update().where(self._held()).values(**values))
-
-    def _held(self) -> sa.ColumnElement[bool]:
-        return sa.and_(
-            jobs.c.id == self.job_id, jobs.c.status == "running", jobs.c.worker_id == self.worker_id
-        )
+            connection.execute(jobs.update().where(self.held).values(**values))

@@ -3,12 +3,15 @@
 import sqlalchemy as sa
 
 from tuner.store.database import metadata
+from workers.clock import Moment, Now
+
+UPLOADS = ("graph", "constants", "inputs")
 
 jobs = sa.Table(
     "jobs",
     metadata,
-    sa.Column("id", sa.String(32), primary_key=True, doc="Also the id of its DBOS workflow"),
-    sa.Column("status", sa.String(16), nullable=False, index=True),
+    sa.Column("id", sa.String(32), primary_key=True),
+    sa.Column("status", sa.String(16), nullable=False),
     sa.Column("task", sa.JSON, nullable=False),
     sa.Column("worker_id", sa.String(32), doc="The only worker whose results are accepted"),
     sa.Column("attempts", sa.Integer, nullable=False, default=0),
@@ -16,16 +19,40 @@ jobs = sa.Table(
     sa.Column("report", sa.JSON),
     sa.Column("error", sa.JSON, doc="A string; as JSON, since it quotes names that TEXT may refuse"),
     sa.Column("exit_status", sa.Integer),
-    sa.Column("created_at", sa.DateTime(timezone=True), nullable=False, default=sa.func.now()),
-    sa.Column("finished_at", sa.DateTime(timezone=True)),
+    sa.Column("created_at", Moment, nullable=False, default=Now()),
+    sa.Column("finished_at", Moment),
+    sa.Column("started_at", Moment),
+    sa.Column("pruned_at", Moment),
+    sa.Column("kind", sa.String(16), nullable=False, server_default="tune"),
+    sa.Column("name", sa.Text),
+    sa.Column("target", sa.String(16), nullable=False, server_default="cpu"),
+    sa.Column("device", sa.Text),
+    sa.Column("priority", sa.Integer, nullable=False, server_default="0"),
+    sa.Column("demand", sa.JSON, doc="Which workers can take it"),
+    sa.Column("offers", sa.Integer, nullable=False, server_default="0", doc="Times that it was queued anew"),
+    sa.Column("fingerprint", sa.String(64), index=True, doc="Of what decides its result"),
+    sa.Column("shared", sa.Boolean, nullable=False, server_default=sa.false(), doc="It may answer a repeat"),
+    sa.Column("curve", sa.JSON, doc="The progress at each change of the best time"),
+    sa.Index(None, "created_at", "id"),
+    *(sa.Index(None, column, "created_at", "id") for column in ("status", "name", "target", "device")),
+    sa.Index(None, "pruned_at", "finished_at"),
 )
 
 job_files = sa.Table(
     "job_files",
     metadata,
     sa.Column("job_id", sa.String(32), sa.ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True),
-    sa.Column("role", sa.String(16), primary_key=True, doc="graph, constants, inputs or bundle"),
+    sa.Column("role", sa.String(16), primary_key=True, doc="One of UPLOADS, bundle or anatomy"),
     sa.Column("content", sa.LargeBinary, nullable=False),
+)
+
+idempotency_keys = sa.Table(
+    "idempotency_keys",
+    metadata,
+    sa.Column("key", sa.String(64), primary_key=True, doc="Hashed"),
+    sa.Column("request", sa.String(64), nullable=False, doc="A digest of the submission that it came with"),
+    sa.Column("job_id", sa.String(32), sa.ForeignKey("jobs.id", ondelete="CASCADE"), nullable=False),
+    sa.Column("created_at", Moment, nullable=False, default=Now(), index=True),
 )
 
 workers = sa.Table(
@@ -34,5 +61,9 @@ workers = sa.Table(
     sa.Column("id", sa.String(32), primary_key=True, doc="Also its DBOS executor id; new at each start"),
     sa.Column("host", sa.Text, nullable=False),
     sa.Column("pid", sa.Integer, nullable=False),
-    sa.Column("seen_at", sa.DateTime(timezone=True), doc="By the database's clock; NULL once it has left"),
+    sa.Column("seen_at", Moment, doc="NULL once it has left"),
+    sa.Column("started_at", Moment),
+    sa.Column("equipment", sa.JSON, nullable=False, server_default="{}"),
+    sa.Column("patience", sa.Double, nullable=False, server_default="15", doc="Seconds of silence allowed"),
+    sa.Column("draining", sa.Boolean, nullable=False, server_default=sa.false()),
 )

@@ -16,11 +16,12 @@ from tuner.errors import InputError
 from tuner.measure.turns import is_awaited, turn_on
 from tuner.settings import Settings
 from tuner.store.database import connect
-from tuner.store.models import ModelStore
-from tuner.store.retraining import is_due, retrain
+from tuner.store.tables import trials
 from workers import lifeline, logs
+from workers.pace import patiently
 
 _POLL_SECONDS = 0.1
+_CATCH_UP_SECONDS = 3600
 _LOOK_SECONDS = 30
 """Other workers and imports add to the log too."""
 
@@ -29,32 +30,65 @@ log = logging.getLogger("fusetune.trainer")
 
 class Trainer:
     def __init__(self, engine: sa.Engine, targets: Sequence[str]) -> None:
-        self._stores = [ModelStore(engine, target) for target in targets]
+        self._engine, self._targets = engine, targets
         self._process: subprocess.Popen[bytes] | None = None
         self._guard = threading.Lock()
         self._next_look = 0.0
+        self._caught_up = time.monotonic()
         self._tried: dict[str, int] = {}
         """For each target, the log's last trial when a training was left to finish."""
 
     def tend(self, busy: threading.Lock) -> None:
         """To be called now and then. Starts a training if one is due, and no job holds `busy`."""
+        if busy.locked() or time.monotonic() < self._next_look or self._is_training():
+            return
+        self._next_look = time.monotonic() + _LOOK_SECONDS
+        due = self._find_due()
         with self._guard:
-            if busy.locked() or time.monotonic() < self._next_look:
-                return
-            if self._process and self._process.poll() is None:
-                return
-            self._end_process()
-            self._next_look = time.monotonic() + _LOOK_SECONDS
-            for store in self._stores:
-                if is_due(store) and self._tried.get(store.target) != (last := store.last_trial_id()):
-                    self._tried[store.target] = last
-                    self._process = lifeline.spawn("workers.trainer", store.target)
-                    return
+            if due and not busy.locked():
+                self._start(*due)
+
+    def catch_up(self, stop: threading.Event) -> None:
+        """To be called between jobs, since a worker may never be idle. Seldom, it trains while the queue waits."""
+        if stop.is_set() or time.monotonic() < self._caught_up + _CATCH_UP_SECONDS:
+            return
+        self._caught_up = time.monotonic()
+        if due := patiently(self._find_due, give_up=stop):
+            with self._guard:
+                self._start(*due)
+            while self._is_training() and not stop.wait(_POLL_SECONDS):
+                pass
 
     def give_way(self) -> None:
         with self._guard:
             self._end_process()
             self._next_look = 0
+
+    def _is_training(self) -> bool:
+        with self._guard:
+            if self._process and self._process.poll() is not None:
+                self._end_process()
+            return self._process is not None
+
+    def _find_due(self) -> tuple[str, int] | None:
+        """A target, and the log's last trial."""
+        with self._engine.connect() as connection:
+            if connection.scalar(sa.select(trials.c.id).limit(1)) is None:
+                return None
+        # Slow to import, and a worker should start quickly.
+        from tuner.store.models import ModelStore
+        from tuner.store.retraining import is_due
+
+        for target in self._targets:
+            store = ModelStore(self._engine, target)
+            if is_due(store) and self._tried.get(target) != (last := store.last_trial_id()):
+                return target, last
+        return None
+
+    def _start(self, target: str, last_trial_id: int) -> None:
+        self._end_process()
+        self._tried[target] = last_trial_id
+        self._process = lifeline.spawn("workers.trainer", target)
 
     def _end_process(self) -> None:
         """A training that was cut short starts again when the worker is next idle."""
@@ -73,6 +107,9 @@ def _die_when_awaited() -> None:
 
 
 def _train(target: str) -> None:
+    from tuner.store.models import ModelStore
+    from tuner.store.retraining import is_due, retrain
+
     store = ModelStore(connect(Settings().database), target)
     # Training would disturb timings on this machine, and another of its workers may just have trained.
     with turn_on("cpu"), suppress(InputError):

@@ -3,165 +3,169 @@
 import logging
 import os
 import signal
+import sys
 import threading
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import get_args
 
 from dbos import DBOS, DBOSPortableJSONSerializer
-from sqlalchemy.exc import OperationalError
+from sqlalchemy.exc import SQLAlchemyError
 
-from tuner.errors import TuningError
-from tuner.options import Options
-from tuner.settings import Settings
-from tuner.store.database import connect
-from workers import heartbeat, lifeline, logs
-from workers.queue import APPLICATION, APPLICATION_VERSION, WORKFLOW, queue_name
-from workers.standby import Standby
-from workers.store import Claim
+from tuner.errors import UnavailableError
+from tuner.store.database import is_outage
+from workers import hardware, heartbeat, lifeline, logs
+from workers.executor import Executor
+from workers.pace import WorkerSettings, patiently, report_outage
+from workers.pruning import prune
+from workers.queue import APPLICATION, APPLICATION_VERSION, WORKFLOW, Queue
+from workers.routing import TARGETS, Equipment
 from workers.trainer import Trainer
 
-TARGETS: tuple[str, ...] = get_args(Options.model_fields["target"].annotation)
-MAX_ATTEMPTS = 3
-_POLL_SECONDS = 0.5
+_POLL_SECONDS = 0.25
+_PRUNE_SECONDS = 3600
+_LEAVE_SECONDS = 3
 
 log = logging.getLogger("fusetune.worker")
+
+
+def work(targets: Sequence[str] = TARGETS) -> None:
+    """Until SIGTERM, which drains, or SIGINT, which hands the running job back at once."""
+    settings = WorkerSettings()
+    for stop_signal in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop_signal, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        equipment = _equipment(targets)
+        Worker(patiently(lambda: Queue(settings.database)), equipment, settings).run()
+
+
+def _equipment(targets: Sequence[str]) -> Equipment:
+    devices = []
+    for target in targets:
+        try:
+            devices.append(hardware.find_device(target))
+        except UnavailableError as error:
+            log.info("for %s, this worker can build but not tune: %s", target, error)
+    return Equipment(targets=tuple(targets), devices=tuple(devices))
 
 
 class Worker:
     """DBOS is a singleton, so a process runs one of these, once."""
 
-    def __init__(self, targets: Sequence[str] = TARGETS) -> None:
+    def __init__(self, queue: Queue, equipment: Equipment, settings: WorkerSettings) -> None:
         self._id = uuid.uuid4().hex
-        self._url = Settings().database
-        self._engine = connect(self._url)
-        self._queues = [queue_name(target) for target in targets]
-        # DBOS limits concurrency per queue, and a worker may listen to several.
-        self._busy = threading.Lock()
-        self._stopping = threading.Event()
-        self._standby = Standby(self._id)
-        self._trainer = Trainer(self._engine, targets)
+        self._queue, self._equipment, self._settings = queue, equipment, settings
+        self._heartbeat = heartbeat.Heartbeat(queue, self._id, equipment, settings.patience)
+        self._trainer = Trainer(queue.engine, equipment.targets)
+        self._executor = Executor(queue, self._id, self._trainer)
+        self._left = threading.Event()
+        self._beating = threading.Lock()
+        self._last_beat = self._steady_since = float("-inf")
+        self._next_pruning = 0.0
+        self._failure: Exception | None = None
 
     def run(self) -> None:
-        """Works until SIGINT or SIGTERM, then returns any unfinished job to the queue."""
-        for stop_signal in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(stop_signal, signal.default_int_handler)
-        try:
-            heartbeat.beat(self._engine, self._id)
-            self._launch()
-            log.info("worker %s is taking jobs", self._id)
-            self._keep_watch()
-        except KeyboardInterrupt:
-            pass
-        finally:
-            self._stop()
+        signal.signal(signal.SIGTERM, lambda *_: self._executor.drain(self._settings.drain_seconds))
+        signal.signal(signal.SIGINT, lambda *_: self._executor.drain(0))
+        # The database can hold up any thread that uses it, so this one does not: it must be free to leave.
+        threading.Thread(target=self._launch, name="launcher", daemon=True).start()
+        self._executor.wait_until_drained()
+        leaver = threading.Thread(target=self._leave, name="leaver", daemon=True)
+        leaver.start()
+        leaver.join(_LEAVE_SECONDS)
+        self._executor.close()
+        if self._failure:
+            raise self._failure
 
     def _launch(self) -> None:
+        @DBOS.step(name="attempt")
+        def attempt(job_id: str) -> None:
+            self._executor.redeem_ticket(job_id)
+
+        # The executor limits attempts: DBOS would count orderly restarts too, and give the job no reason.
+        @DBOS.workflow(name=WORKFLOW, max_recovery_attempts=None)
+        def job(job_id: str) -> None:
+            attempt(job_id)
+
+        try:
+            patiently(self._beat)
+            patiently(self._listen)
+        except Exception as error:
+            self._failure = error
+            self._executor.drain(0)
+            return
+        for duty in (self._keep_watch, self._do_chores):
+            threading.Thread(target=self._repeat, args=(duty,), daemon=True).start()
+        devices = ", ".join(device.name for device in self._equipment.devices) or "no device"
+        log.info("worker %s is taking jobs, with %s", self._id, devices)
+
+    def _listen(self) -> None:
+        DBOS.destroy()  # what is left of a launch that met an outage
         DBOS(
             config={
                 "name": APPLICATION,
                 "application_version": APPLICATION_VERSION,
                 "executor_id": self._id,
-                "system_database_url": self._url,
+                "system_database_url": self._queue.url,
+                "system_database_engine": self._queue.engine,
                 "serializer": DBOSPortableJSONSerializer(),
-                "log_level": "WARNING",
+                "use_listen_notify": False,
+                "run_migrations": False,
+                "log_level": "ERROR",
             }
         )
-
-        @DBOS.step(
-            name="attempt",
-            retries_allowed=True,
-            should_retry=lambda error: isinstance(error, OperationalError),
-            max_attempts=1000,
-            max_interval_seconds=10,
-        )
-        def attempt(job_id: str) -> None:
-            with self._busy:
-                self._trainer.give_way()
-                self._take(Claim(self._engine, job_id, self._id))
-
-        # `_take` limits attempts: DBOS would count orderly restarts too, and give the job no reason.
-        @DBOS.workflow(name=WORKFLOW, max_recovery_attempts=None)
-        def job(job_id: str) -> None:
-            attempt(job_id)
-
-        DBOS.listen_queues(self._queues)
+        DBOS.listen_queues([self._equipment.pool])
         DBOS.launch()
-        for queue in self._queues:
-            DBOS.register_queue(queue, worker_concurrency=1, polling_interval_sec=_POLL_SECONDS)
+        DBOS.register_queue(self._equipment.pool, worker_concurrency=1, polling_interval_sec=_POLL_SECONDS)
 
-    def _take(self, claim: Claim) -> None:
-        number = claim.take()
-        if number is None:
-            return
-        if number > MAX_ATTEMPTS:
-            message = (
-                f"gave up after {MAX_ATTEMPTS} attempts: each time, the worker died or lost the database"
-            )
-            claim.fail(message, TuningError.exit_status)
-            return
-        log.info("job %s started", claim.job_id)
-        status = self._run_attempt(claim)
-        if status is None:
-            claim.give_back()
-            log.info("job %s is left for another worker", claim.job_id)
-            # DBOS records any Exception as the workflow's end; this leaves it pending, to be recovered.
-            raise SystemExit
-        # Takes effect only if the attempt recorded no outcome of its own.
-        claim.fail(_explain_exit(status), TuningError.exit_status)
-        log.info("job %s ended", claim.job_id)
+    def _repeat(self, duty: Callable[[], None]) -> None:
+        was_out = False
+        while not self._left.is_set():
+            try:
+                duty()
+                was_out = False
+            except Exception as error:
+                if not is_outage(error):
+                    log.exception("worker %s met an error, and goes on", self._id)
+                elif not was_out:
+                    report_outage(error)
+                was_out = True
+            self._left.wait(self._settings.heartbeat_seconds)
 
-    def _run_attempt(self, claim: Claim) -> int | None:
-        """The exit status of the attempt's process, or None if it had to be cut short."""
-        if not self._standby.is_alive():
-            self._renew_standby()
-        try:
-            return self._standby.run(claim.job_id, self._stopping)
-        finally:
-            self._renew_standby()
-
-    def _renew_standby(self) -> None:
-        self._standby.close()
-        self._standby = Standby(self._id)
+    def _beat(self) -> None:
+        with self._beating:
+            if not self._left.is_set():
+                self._heartbeat.beat(draining=self._executor.draining.is_set())
+        if time.monotonic() - self._last_beat > self._settings.patience / 2:
+            self._steady_since = time.monotonic()
+        self._last_beat = time.monotonic()
 
     def _keep_watch(self) -> None:
-        judge_from = time.monotonic()
-        while True:
-            try:
-                heartbeat.beat(self._engine, self._id)
-                if time.monotonic() >= judge_from and (dead := heartbeat.find_dead(self._engine)):
-                    DBOS.recover_workflows(dead)
-                    heartbeat.forget(self._engine, dead)
-                self._trainer.tend(self._busy)
-            except OperationalError as error:
-                log.warning("the database is unavailable: %s", error.orig)
-                # After an outage every worker looks dead, until it has had time to beat again.
-                judge_from = time.monotonic() + heartbeat.DEAD_AFTER_SECONDS
-            time.sleep(heartbeat.BEAT_SECONDS)
+        self._beat()
+        # After an outage every worker looks dead, until it has had time to beat again.
+        is_fair = time.monotonic() - self._steady_since >= self._settings.patience
+        if dead := heartbeat.find_dead(self._queue.engine, with_silent=is_fair):
+            for job_id in heartbeat.release_jobs(self._queue, dead):
+                log.warning("job %s lost its worker, and is queued again", job_id)
+            DBOS.recover_workflows(dead)
+            heartbeat.forget(self._queue.engine, dead)
 
-    def _stop(self) -> None:
-        for stop_signal in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(stop_signal, signal.SIG_IGN)
-        # In this order, so that no new job is dequeued in place of the one given back.
+    def _do_chores(self) -> None:
+        if time.monotonic() >= self._next_pruning:
+            if (pruned := prune(self._queue, self._settings.keep_days)).jobs:
+                log.info("pruned the files of %d old jobs", pruned.jobs)
+            self._next_pruning = time.monotonic() + _PRUNE_SECONDS
+        self._trainer.tend(self._executor.busy)
+
+    def _leave(self) -> None:
+        self._left.set()
+        with self._beating, suppress(SQLAlchemyError):
+            self._heartbeat.leave()
         DBOS.destroy()
-        self._stopping.set()
-        with self._busy, suppress(OperationalError):
-            self._standby.close()
-            self._trainer.give_way()
-            heartbeat.leave(self._engine, self._id)
-
-
-def _explain_exit(status: int) -> str:
-    if status == -signal.SIGKILL:
-        return "the job's process was killed, perhaps for want of memory"
-    if status < 0:
-        return f"the job's process crashed: {signal.strsignal(-status)}"
-    return "the job ended with an internal error; the worker's log has the details"
 
 
 if __name__ == "__main__":
     logs.log_to_stderr()
-    lifeline.when_parent_ends(lambda: os.kill(os.getpid(), signal.SIGTERM))
-    Worker().run()
+    lifeline.when_parent_ends(lambda: os.kill(os.getpid(), signal.SIGINT))
+    work(sys.argv[1:])

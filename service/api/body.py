@@ -13,7 +13,7 @@ from starlette.types import Message
 from service.api.context import AppContext
 from tuner.errors import InputError
 from tuner.options import Options
-from workers.job import Submission, Task, parse_dims
+from workers.job import Priority, Submission, Task, parse_dims
 
 _REPEATABLE = ("dim", "const", "fuse", "split", "pattern")
 
@@ -29,6 +29,7 @@ class Fields(Options):
     format: str | None = None
     dim: list[str] = Field(default=[], description="NAME=N")
     const: list[str] = Field(default=[], description="Globs of the parameters that are constants")
+    priority: Priority = 0
     no_rewrites: bool = Field(default=False, description="The same as rewrites=false")
 
     @field_validator("dim", "const", mode="before")
@@ -48,6 +49,7 @@ class Fields(Options):
             dims=parse_dims(self.dim),
             const=tuple(self.const),
             options=Options.of(**options),
+            priority=self.priority,
         )
         return Submission(task, self.graph, self.constants, self.inputs)
 

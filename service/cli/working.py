@@ -16,7 +16,27 @@ def worker(
     """Take jobs from the database, one at a time."""
     from tuner.options import Options
     from workers.logs import log_to_stderr
-    from workers.worker import TARGETS, Worker
+    from workers.routing import TARGETS
+    from workers.worker import work
 
     log_to_stderr()
-    Worker(TARGETS if target is None else [Options.of(target=target).target]).run()
+    work(TARGETS if target is None else [Options.of(target=target).target])
+
+
+@app.command()
+def prune(
+    keep_days: Annotated[
+        float | None,
+        typer.Option(
+            metavar="DAYS", help="Spare jobs that ended since then. Default: FUSETUNE_KEEP_DAYS, or 30."
+        ),
+    ] = None,
+) -> None:
+    """Delete the uploads and bundles of old jobs. Reports and the log stay."""
+    from tuner.settings import Settings
+    from workers import pruning
+    from workers.queue import Queue
+
+    settings = Settings() if keep_days is None else Settings(keep_days=keep_days)
+    pruned = pruning.prune(Queue(settings.database), settings.keep_days)
+    print(f"Jobs pruned: {pruned.jobs}. Deleted {pruned.bytes / 2**20:.1f} MiB of uploads and bundles.")

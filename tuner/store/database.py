@@ -24,11 +24,35 @@ metadata = sa.MetaData(
 MIGRATIONS = Path(__file__).parents[2] / "migrations"
 
 _BUSY_TIMEOUT_SECONDS = 30
-_CONNECT_TIMEOUT_SECONDS = 10
+# A server whose machine is lost sends no reset, and by default TCP waits for it for hours.
+_POSTGRESQL_TIMEOUTS = {
+    "connect_timeout": 10,
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 25_000,
+}
+_PASSING_STATES = ("08", "25P03", "53300", "57P")
+"""PostgreSQL's codes for a lost connection, too many connections, and a server that is stopping or starting."""
 _POSTGRESQL_MIGRATION_LOCK = int.from_bytes(b"fusetune")
 
 _engines: dict[str, sa.Engine] = {}
 _opening = threading.Lock()
+
+
+class OutageError(UnavailableError):
+    """The database could not be opened, for a cause that may pass."""
+
+
+def is_outage(error: BaseException) -> bool:
+    """Whether the same call may succeed later."""
+    if not isinstance(error, sa.exc.DBAPIError):
+        return isinstance(error, OutageError | sa.exc.TimeoutError)
+    if isinstance(error.orig, sqlite3.Error):
+        return getattr(error.orig, "sqlite_errorname", "").startswith(("SQLITE_BUSY", "SQLITE_LOCKED"))
+    if state := getattr(error.orig, "sqlstate", None):
+        return bool(state.startswith(_PASSING_STATES))
+    return error.connection_invalidated or isinstance(error, sa.exc.OperationalError)
 
 
 def connect(url: str) -> sa.Engine:
@@ -44,6 +68,8 @@ def _parse(text: str) -> sa.URL:
         url = sa.make_url(text)
     except (sa.exc.ArgumentError, ValueError):
         url = None
+    if url and url.drivername in ("postgres", "postgresql"):
+        url = url.set(drivername="postgresql+psycopg")
     # An unescaped @ in a password would put the rest of it in the host, and so in messages.
     if url is None or url.get_backend_name() not in ("sqlite", "postgresql") or "@" in (url.host or ""):
         raise UnavailableError(
@@ -58,7 +84,8 @@ def _open(url: sa.URL) -> sa.Engine:
     except (sa.exc.SQLAlchemyError, OSError, ImportError, UnavailableError) as error:
         cause = error.orig if isinstance(error, sa.exc.DBAPIError) else error
         shown = url.database if url.get_backend_name() == "sqlite" else url.set(query={})
-        raise UnavailableError(f"cannot use the database {shown}: {' '.join(str(cause).split())}") from None
+        kind = OutageError if is_outage(error) else UnavailableError
+        raise kind(f"cannot use the database {shown}: {' '.join(str(cause).split())}") from None
 
 
 def _open_sqlite(url: sa.URL) -> sa.Engine:
@@ -86,9 +113,8 @@ def _creation_lock(url: sa.URL) -> AbstractContextManager[object]:
 
 
 def _open_postgresql(url: sa.URL) -> sa.Engine:
-    engine = sa.create_engine(
-        url, pool_pre_ping=True, connect_args={"connect_timeout": _CONNECT_TIMEOUT_SECONDS}
-    )
+    timeouts = {name: value for name, value in _POSTGRESQL_TIMEOUTS.items() if name not in url.query}
+    engine = sa.create_engine(url, pool_pre_ping=True, connect_args=timeouts)
     with engine.connect() as connection:
         connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_POSTGRESQL_MIGRATION_LOCK)))
         if not _is_current(connection):

@@ -34,7 +34,7 @@ def check_request(graph, inputs, options, *, tuning):
         raise InputError(graph.script["too_large"])
 
 
-def tune(graph, *, inputs=None, export=None, progress=None, **options):
+def tune(graph, *, inputs=None, export=None, progress=None, explain=None, **options):
     check_request(graph, inputs, options, tuning=True)
     progress(Progress("timing [b]\x1b[2J", elapsed=1, budget=options["budget"], trials=7, best_ms=2.2))
     if "gate" in graph.script:
@@ -52,7 +52,7 @@ def predict(graph, *, inputs=None, **options):
     return _answer("predict", graph, options, None)
 
 
-def build(graph, export, *, inputs=None, **options):
+def build(graph, export, *, inputs=None, explain=None, **options):
     return _answer("build", graph, options, export)
 
 
