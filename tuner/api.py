@@ -20,9 +20,8 @@ from tuner.measure.compiler import Compiler
 from tuner.measure.memory import require_room_to_check, require_room_to_run
 from tuner.options import Options
 from tuner.report import OnProgress, Report
-from tuner.search.anatomy import Explain
+from tuner.search.anatomy import Explain, outline
 from tuner.search.clock import Clock
-from tuner.search.dissection import outline
 from tuner.search.planner import Planner
 from tuner.search.session import Session
 from tuner.search.site import Site

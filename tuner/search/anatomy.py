@@ -1,10 +1,12 @@
 """What a job's page shows beyond the report. It is stored with the job, so new fields need defaults."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Literal
 
 from pydantic import BaseModel
 
+from tuner.graph.graph import Graph
+from tuner.graph.tensor import Tensor
 from tuner.options import PlanName
 from tuner.report import Source
 
@@ -73,3 +75,23 @@ class Anatomy(BaseModel):
 
 
 Explain = Callable[[Anatomy], None]
+
+
+def outline(graph: Graph) -> Anatomy:
+    """The graph alone."""
+    operators = [
+        Operator(
+            name=each.name,
+            type=each.operator,
+            kind=each.kind.name,
+            inputs=_values(tensor for tensor in each.inputs if tensor.fill is None),
+            outputs=_values(each.outputs),
+            lack=each.lack,
+        )
+        for each in graph.operations
+    ]
+    return Anatomy(inputs=_values(graph.inputs), outputs=_values(graph.outputs), operators=operators)
+
+
+def _values(tensors: Iterable[Tensor]) -> list[Value]:
+    return [Value(name=each.name, shape=list(each.shape), dtype=str(each.dtype)) for each in tensors]

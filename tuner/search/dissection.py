@@ -1,19 +1,18 @@
 """Makes the anatomy of a finished request, from what its search and its export already hold."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from math import prod
 
 from tuner.codegen import c, cuda
 from tuner.codegen.files import name_routines
 from tuner.fusion.kernel import Call, Kernel
-from tuner.graph.graph import Graph
 from tuner.graph.tensor import Tensor
 from tuner.lowering.program import Launch, Program
 from tuner.lowering.schedule import Schedule
 from tuner.lowering.statements import Routine
 from tuner.lowering.workload import kernel_work
-from tuner.search.anatomy import Anatomy, FailedTrial, KernelAnatomy, Operator, Roof, Value
+from tuner.search.anatomy import Anatomy, FailedTrial, KernelAnatomy, Roof, outline
 from tuner.search.costs import Costs
 from tuner.search.diagnosis import Rates
 from tuner.search.verdicts import Verdicts
@@ -25,22 +24,6 @@ _MOST_FAILURES = 200
 _LONGEST_DETAIL = 2000
 
 
-def outline(graph: Graph) -> Anatomy:
-    """The graph alone."""
-    operators = [
-        Operator(
-            name=each.name,
-            type=each.operator,
-            kind=each.kind.name,
-            inputs=_values(tensor for tensor in each.inputs if tensor.fill is None),
-            outputs=_values(each.outputs),
-            lack=each.lack,
-        )
-        for each in graph.operations
-    ]
-    return Anatomy(inputs=_values(graph.inputs), outputs=_values(graph.outputs), operators=operators)
-
-
 def dissect(verdicts: Verdicts, program: Program, *, probed: bool) -> Anatomy:
     """`probed` says whether the device's rates were measured."""
     anatomy = outline(verdicts.flow.graph)
@@ -48,10 +31,6 @@ def dissect(verdicts: Verdicts, program: Program, *, probed: bool) -> Anatomy:
     anatomy.roof = _roof(verdicts.costs.device, probed=probed)
     anatomy.failures = list(_failures(verdicts))[:_MOST_FAILURES]
     return anatomy
-
-
-def _values(tensors: Iterable[Tensor]) -> list[Value]:
-    return [Value(name=each.name, shape=list(each.shape), dtype=str(each.dtype)) for each in tensors]
 
 
 def _kernels(program: Program, costs: Costs) -> Iterator[KernelAnatomy]:
@@ -83,11 +62,11 @@ def _kernels(program: Program, costs: Costs) -> Iterator[KernelAnatomy]:
 
 
 def _least_traffic(kernel: Kernel) -> int:
-    """A gather or a slice reads only part of its operand."""
+    """A gather or a slice reads only part of its operand. A packed copy, which no stage names, is read whole."""
     loaded: Counter[Tensor] = Counter()
     for load in (load for stage in kernel.stages for load in stage.loads):
         loaded[load.tensor] += prod(axis.extent for axis in load.free)
-    read = sum(min(loaded[tensor], tensor.elements) * tensor.dtype.size for tensor in kernel.inputs)
+    read = sum(min(loaded.get(t, t.elements), t.elements) * t.dtype.size for t in kernel.inputs)
     return read + sum(tensor.bytes for tensor in kernel.outputs)
 
 
