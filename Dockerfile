@@ -1,20 +1,23 @@
 FROM python:3.11-slim-bookworm
 
-# Kernels are compiled while tuning, so the compiler stays in the image.
+# Kernels are compiled while tuning, so the compiler stays in the image. psql is for a worker's health check.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends gcc libc6-dev make \
+    && apt-get install --yes --no-install-recommends gcc libc6-dev make postgresql-client \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --home-dir /data --create-home fusetune
 
+# cuda13 or cuda12, for a GPU worker.
+ARG EXTRA=""
 WORKDIR /src
 COPY pyproject.toml requirements.txt README.md ./
+COPY examples examples
 COPY migrations migrations
 COPY service service
 COPY tuner tuner
 COPY workers workers
-RUN pip install --no-cache-dir --constraint requirements.txt .
+RUN pip install --no-cache-dir --constraint requirements.txt ".${EXTRA:+[$EXTRA]}"
 
-USER fusetune
+USER 10001
 WORKDIR /data
 ENV FUSETUNE_HOME=/data
 EXPOSE 8000
