@@ -1,16 +1,50 @@
+import gc
 import os
+from pathlib import Path
+from tempfile import mkdtemp
 
 import pytest
 
 
+def pytest_configure():
+    """Before NumPy is imported and any child is started."""
+    # Idle threads would spin on the core that the other half of the suite needs.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+    # Or each child would compile the project again.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    # The tuner's caches hold millions of objects by the end, and each full collection visits them all.
+    gc.set_threshold(50_000, 20, 20)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def reused_work():
+    from tests.reuse import reuse_builds, reuse_rooflines  # which imports NumPy
+
+    with pytest.MonkeyPatch.context() as patch:
+        reuse_builds(patch)
+        reuse_rooflines(patch)
+        yield
+
+
+@pytest.fixture(scope="session")
+def homes(tmp_path_factory):
+    return tmp_path_factory.mktemp("homes")
+
+
 @pytest.fixture(autouse=True)
-def empty_log(monkeypatch, tmp_path_factory):
+def empty_log(monkeypatch, homes):
     """No test sees the user's log, or another test's."""
-    monkeypatch.setenv("FUSETUNE_HOME", str(tmp_path_factory.mktemp("home")))
+    from tests.reuse import copied_log
+
+    home = mkdtemp(dir=homes)  # pytest would list all the earlier folders, to number this one
+    monkeypatch.setenv("FUSETUNE_HOME", home)
     # Tests time nothing that matters, so they need not queue for the device behind each other.
     monkeypatch.setattr("tuner.measure.turns.gettempdir", lambda: os.environ["FUSETUNE_HOME"])
     for name in ("FUSETUNE_DATABASE_URL", "FUSETUNE_SERVER", "FUSETUNE_TOKEN"):
         monkeypatch.delenv(name, raising=False)
+    with copied_log(monkeypatch, Path(home)):
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,70 @@
+"""Work that would give every test the same result is really done once in a process, and then reused."""
+
+import shutil
+from contextlib import contextmanager
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
+
+from tuner.measure.compiler import Compiler
+from tuner.measure.cpu_station import CpuStation
+from tuner.store.database import connect
+from tuner.store.models import ModelStore
+
+
+def reuse_builds(patch):
+    """Equal commands on equal files. Failures are never kept."""
+    products, run = {}, Compiler._run
+
+    def run_once(compiler, arguments, product, limit):
+        folder = product.parent
+        sources = {path.name: sha256(path.read_bytes()).digest() for path in folder.glob("*.[cho]")}
+        words = (str(argument).removeprefix(str(folder)) for argument in arguments)
+        key = compiler, *words, *sorted(sources.items())
+        if key in products:
+            product.unlink(missing_ok=True)  # as the linker does: the old library may be loaded
+            product.write_bytes(products[key])
+        else:
+            products[key] = run(compiler, arguments, product, limit).read_bytes()
+        return product
+
+    patch.setattr(Compiler, "_run", run_once)
+
+
+def reuse_rooflines(patch):
+    rooflines, measure = {}, CpuStation.measure_roofline
+
+    def measure_once(station):
+        key = station._device.identity
+        if key not in rooflines:
+            rooflines[key] = measure(station)
+        return rooflines[key]
+
+    patch.setattr(CpuStation, "measure_roofline", measure_once)
+
+
+@contextmanager
+def copied_log(patch, home):
+    """If the tuner is the first to open the log in `home`, it finds one that is migrated and has the starter model."""
+    path, copies = home.resolve() / "fusetune.db", []
+
+    def connect_to_a_copy(url):
+        if url == f"sqlite:///{path}" and not path.exists():
+            shutil.copy(_first_log(home.parent), path)
+            copies.append(connect(url))
+        return connect(url)
+
+    patch.setattr("tuner.search.site.connect", connect_to_a_copy)
+    yield
+    for engine in copies:
+        engine.dispose()
+        path.unlink(missing_ok=True)
+
+
+@cache
+def _first_log(folder: Path):
+    path = folder / "first.db"
+    engine = connect(f"sqlite:///{path}")
+    ModelStore(engine, "cpu").rows()
+    engine.dispose()
+    return path
