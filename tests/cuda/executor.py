@@ -40,6 +40,9 @@ _KERNEL_FLAGS = [
     "-fno-sanitize-recover=all",
     "-fno-sanitize-address-use-after-scope",
 ]
+_LINKER = (
+    ["-fuse-ld=gold"] if shutil.which("ld.gold") else []
+)  # three times as quick over the sanitizers' libraries
 _SANITIZER_OPTIONS = {
     "ASAN_OPTIONS": "detect_leaks=0:redzone=2048:malloc_context_size=0:print_legend=0",
     "UBSAN_OPTIONS": "print_stacktrace=1",
@@ -73,11 +76,10 @@ class Module:
             words += [positions[_extent(allocation)], offset]
 
         memory = [*self._globals.values(), *allocations.values()]
-        results = io.BytesIO(_run([self._program, *words], function, b"".join(memory)))
+        results = io.BytesIO(_run([self._program, *words], function, memory))
         for array in memory:
-            result = np.frombuffer(results.read(len(array)), np.uint8)
-            if not np.array_equal(array, result):  # an input may be read-only
-                array[:] = result
+            if results.read(1) == b"\1":
+                array[:] = np.frombuffer(results.read(len(array)), np.uint8)
 
     def global_bytes(self, name: str) -> bytes:
         if name not in self._globals:
@@ -93,17 +95,27 @@ class Module:
         }
 
 
-def compile_module(source: str, include_dirs: Iterable[str | Path]) -> Module:
+def compile_module(
+    source: str, include_dirs: Iterable[str | Path], prelude: Path = HERE / "executor.h"
+) -> Module:
     folder = Path(tempfile.mkdtemp(prefix="fusetune-module-"))
     global_names = _GLOBAL.findall(source)
     module = Module(folder / "module", global_names)
     weakref.finalize(module, shutil.rmtree, folder, ignore_errors=True)
 
     (folder / "model.cu").write_text(source + _contents(_KERNEL.findall(source), global_names))
-    includes = ["-include", HERE / "executor.h", *(f"-I{directory}" for directory in include_dirs)]
+    includes = ["-include", prelude, *(f"-I{directory}" for directory in include_dirs)]
     files = [_runtime(), "-x", "c++", folder / "model.cu", "-o", folder / "module"]
-    _run([*_COMPILER, *_KERNEL_FLAGS, *includes, *files], "compiling")
+    _run([*_COMPILER, *_KERNEL_FLAGS, *_LINKER, *includes, *files], "compiling")
     return module
+
+
+def precompiled(header: Path, folder: Path) -> Path:
+    """A prelude in `folder` that has `header` parsed already."""
+    prelude = folder / "prelude.h"
+    prelude.write_text(f'#include "{HERE / "executor.h"}"\n#include "{header}"\n')
+    _run([*_COMPILER, *_KERNEL_FLAGS, "-x", "c++-header", prelude], "compiling the prelude")
+    return prelude
 
 
 def _contents(kernels: list[tuple[str, str]], global_names: list[str]) -> str:
@@ -144,15 +156,18 @@ def _distinct(allocations: list[np.ndarray]) -> dict[tuple[int, int], np.ndarray
     return distinct
 
 
-def _run(command: list, what: str, stdin: bytes = b"") -> bytes:
+def _run(command: list, what: str, arrays: Iterable[np.ndarray] = ()) -> bytes:
     try:
-        done = subprocess.run(
-            list(map(str, command)),
-            input=stdin,
-            capture_output=True,
-            env=os.environ | _SANITIZER_OPTIONS,
-            timeout=_HANG_SECONDS,
-        )
+        with tempfile.TemporaryFile() as stdin:  # a pipe would be fed 4 KiB at a time
+            stdin.writelines(arrays)
+            stdin.seek(0)
+            done = subprocess.run(
+                list(map(str, command)),
+                stdin=stdin,
+                capture_output=True,
+                env=os.environ | _SANITIZER_OPTIONS,
+                timeout=_HANG_SECONDS,
+            )
     except subprocess.TimeoutExpired:
         raise ExecutorError(f"{what}: still running after {_HANG_SECONDS} s") from None
     if done.returncode:

@@ -4,7 +4,7 @@
  *   module KERNEL GRID BLOCK SHARED_BYTES COUNT SIZE... [INDEX OFFSET]...
  *
  * A launch has COUNT allocations, and each argument points into one. The globals and then the allocations
- * are read from stdin, and written to stdout afterwards.
+ * are read from stdin. Afterwards each is written to stdout as a byte 1 and its contents, or as 0 if unchanged.
  */
 #include <sanitizer/asan_interface.h>
 #include <stdarg.h>
@@ -38,7 +38,7 @@ constexpr Order ORDERS[] = {
     {"shuffled", Order::shuffled, '\xc3'},
 };
 
-/* Memory that a kernel may change, and its contents before and after the first order. */
+/* Memory that a kernel may change, and its contents before and after the first order: one copy if equal. */
 struct Region {
     Memory memory;
     char *before, *after;
@@ -57,7 +57,8 @@ Memory allocate(const char *name, size_t size) {
 }
 
 Region receive(const Memory &memory) {
-    Region region{memory, array_of<char>(memory.size), array_of<char>(memory.size)};
+    char *const contents = array_of<char>(memory.size);
+    Region region{memory, contents, contents};
     if (fread(region.before, 1, memory.size, stdin) != memory.size)
         fail("the input ends within %s", memory.name);
     return region;
@@ -109,7 +110,7 @@ void run_grid(const Kernel &kernel, char *const *arguments, const Order &order) 
     free(blocks);
 }
 
-void run_in_every_order(const Kernel &kernel, char *const *arguments, const Region *regions) {
+void run_in_every_order(const Kernel &kernel, char *const *arguments, Region *regions) {
     for (const Order &order : ORDERS) {
         for (const Region *region = regions; region->before; region++) {
             const auto &[name, bytes, size] = region->memory;
@@ -117,10 +118,13 @@ void run_in_every_order(const Kernel &kernel, char *const *arguments, const Regi
                 memcpy(bytes, region->before, size); /* only then, as a global may be const */
         }
         run_grid(kernel, arguments, order);
-        for (const Region *region = regions; region->before; region++) {
+        for (Region *region = regions; region->before; region++) {
             const auto &[name, bytes, size] = region->memory;
-            if (&order == ORDERS) memcpy(region->after, bytes, size);
             if (!memcmp(bytes, region->after, size)) continue;
+            if (&order == ORDERS) {
+                region->after = (char *)memcpy(array_of<char>(size), bytes, size);
+                continue;
+            }
             size_t at = 0;
             while (bytes[at] == region->after[at]) at++;
             fail("thread orders disagree at byte %zu of %s, %s against %s: a race, or a read of unwritten "
@@ -179,8 +183,10 @@ void launch(char **word, char **end) {
 
     flush_subnormals();
     run_in_every_order(kernel, arguments, regions);
-    for (const Region *region = regions; region->before; region++)
-        fwrite(region->after, 1, region->memory.size, stdout);
+    for (const Region *region = regions; region->before; region++) {
+        putchar(region->after != region->before);
+        if (region->after != region->before) fwrite(region->after, 1, region->memory.size, stdout);
+    }
 }
 
 void say_where() {

@@ -1,18 +1,30 @@
 """Runs a whole CUDA program on the CPU executor."""
 
+import atexit
+import shutil
+from functools import cache
 from importlib.resources import files
+from pathlib import Path
+from tempfile import mkdtemp
 
 import numpy as np
 
-from tests.cuda.executor import compile_module
+from tests.cuda.executor import compile_module, precompiled
 from tuner.codegen import cuda
 
 INCLUDE = files("tuner.codegen") / "cuda_include"
 
 
+@cache
+def _prelude():
+    folder = mkdtemp(prefix="fusetune-prelude-")
+    atexit.register(shutil.rmtree, folder)
+    return precompiled(INCLUDE / "ft_cuda.h", Path(folder))
+
+
 def run_on_executor(program, *feed_sets, edit=lambda source: source):
     """The outputs for each set of feeds. Outputs and the workspace start as NaN."""
-    module = compile_module(edit(cuda.print_model(program)["model.cu"]), [INCLUDE])
+    module = compile_module(edit(cuda.print_model(program)["model.cu"]), [INCLUDE], _prelude())
     plan = cuda.launch_plan(program)
     tables = {  # without the string's final NUL, so that ASan sees a read past the end
         number: np.frombuffer(module.global_bytes(f"constant{number}")[:-1], np.uint8)
