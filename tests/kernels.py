@@ -61,9 +61,14 @@ def random_plan(flow, rng):
     return plan
 
 
+def planners_space(kernel, device):
+    """`space_of` caches by how it is called, and a planner may have drafted the starts already."""
+    return space_of(kernel, device, True)
+
+
 def random_schedule(kernel, device, rng):
     """A random walk through the space, from one of its starts."""
-    space = space_of(kernel, device)
+    space = planners_space(kernel, device)
     draft = rng.choice(space.starts)
     for _ in range(rng.choice([0, 2, 5, 10])):
         if choices := [choice for choice in draft.choices if len(choice.options) > 1]:
@@ -77,7 +82,7 @@ def random_schedule(kernel, device, rng):
 
 
 def program_of(plan, device=DEVICE, choose=None):
-    choose = choose or (lambda kernel: space_of(kernel, device).starts[0].schedule)
+    choose = choose or (lambda kernel: planners_space(kernel, device).starts[0].schedule)
 
     def launches(calls):
         return tuple(Launch(call, lower(call.kernel, choose(call.kernel), device.lanes)) for call in calls)
@@ -117,10 +122,22 @@ def on_every_plan(graph, **feeds):
     """The outputs on both targets: under each plan's default schedules, then the fused plan's random ones."""
     feeds = {**graph.values, **feeds}
     for devices in filter(None, (DEVICES, GPUS)):
-        planner = planner_of(graph, arch="sm_90") if devices is GPUS else planner_of(graph)
+        planner = planner_of(graph, **{"arch": "sm_90"} if devices is GPUS else {"threads": DEVICE.threads})
+        first = planner.costs.device
         plans = {tuple(plan.calls): plan for plan in (planner.cheapest(), *planner.baselines.values())}
-        for plan in plans.values():
-            yield run(program_of(plan, devices[0]), feeds, devices[0])
-        for seed, device in enumerate(devices):
+        programs = [(program_of(plan, first), first) for plan in plans.values()]
+        for seed, device in enumerate([first, *devices[1:]]):
             choose = partial(random_schedule, device=device, rng=random.Random(seed))
-            yield run(program_of(planner.baselines["fused"], device, choose), feeds, device)
+            programs.append((program_of(planner.baselines["fused"], device, choose), device))
+        for number, (program, device) in enumerate(programs):
+            if (program, device) not in programs[:number]:
+                yield run(program, feeds, device)
+
+
+def on_the_main_plans(graph, feeds):
+    """The outputs on the CPU, under default schedules."""
+    planner = planner_of(graph, threads=DEVICE.threads)
+    device = planner.costs.device
+    fixed = (plan for name, plan in planner.baselines.items() if name in ("unfused", "fused", "submitted"))
+    for plan in {tuple(plan.calls): plan for plan in (planner.cheapest(), *fixed)}.values():
+        yield run(program_of(plan, device), feeds, device)

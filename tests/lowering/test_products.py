@@ -119,10 +119,11 @@ CHAINS = {
 @pytest.mark.parametrize("device", [DEVICE, *GPUS[:1]], ids=lambda device: device.target)
 @pytest.mark.parametrize("chain", CHAINS)
 def test_the_fused_plan_is_one_kernel_and_right(chain, device):
-    options = {"arch": "sm_90"} if device is GPU else {}
-    plan = planner_of(graph_of(CHAINS[chain]), **options).baselines["fused"]
+    options = {"arch": "sm_90"} if device is GPU else {"threads": device.threads}
+    planner = planner_of(graph_of(CHAINS[chain]), **options)
+    plan = planner.baselines["fused"]
     assert len(plan.calls) == 1
-    assert_right(plan, device)
+    assert_right(plan, planner.costs.device)
 
 
 @pytest.mark.parametrize("seed", range(len(CHAINS)))

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 import tuner
 from tests.frontends.relay.reading import names, read
-from tests.kernels import planner_of, program_of, run
+from tests.kernels import on_the_main_plans
 from tuner.errors import InputError
 from tuner.frontends import read_graph
 from tuner.fusion.dataflow import Dataflow
@@ -40,10 +40,8 @@ def test_each_plan_gives_the_reference(case):
     graph, feeds = tuner.load_graph(CASES / f"{case}.relay"), feeds_for(reference)
     assert [tensor.name for tensor in (*graph.inputs, *graph.constants)] == list(feeds)
     assert not graph.notes
-    planner = planner_of(graph)
-    fixed = (plan for name, plan in planner.baselines.items() if name in ("unfused", "fused", "submitted"))
-    for plan in {planner.cheapest(), *fixed}:
-        for got, want in zip(run(program_of(plan), feeds), reference["reference"](**feeds), strict=True):
+    for outputs in on_the_main_plans(graph, feeds):
+        for got, want in zip(outputs, reference["reference"](**feeds), strict=True):
             assert_allclose(got, want, 1e-3, 1e-3)
 
 
