@@ -8,6 +8,7 @@ import pytest
 from tests.cuda.programs import run_on_executor
 from tests.kernels import GPU, SMALL_GPU, program_of, random_plan, random_schedule
 from tests.random_graphs import random_graph
+from tests.seeds import seeds
 from tuner.fusion.dataflow import Dataflow
 from tuner.measure.sample import Sample
 
@@ -23,7 +24,7 @@ def check_seed(seed):
             assert sample.fault(tensor, got.reshape(-1)) is None, sample.description
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", seeds(60))
 def test_any_plan_and_schedule_gives_the_reference(seed, monkeypatch):
     if seed % 4 == 0:  # so that short sums are blocked too
         monkeypatch.setattr("tuner.lowering.reductions.LONGEST_RUN", 3)

@@ -5,6 +5,7 @@ import pytest
 
 from tests.kernels import DEVICE, named_groups, planner_of, random_plan
 from tests.random_graphs import random_graph
+from tests.seeds import seeds
 from tuner.cost.kernel_features import kernel_features
 from tuner.fusion.dataflow import Dataflow
 from tuner.fusion.plan import Plan
@@ -22,7 +23,7 @@ def assert_runs_in_order(plan):
     assert ready.issuperset(tensor for tensor in flow.outputs if tensor.elements)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", seeds(40))
 def test_every_plan_and_every_flip_is_a_partition_without_cycles(seed):
     rng = random.Random(seed)
     planner = planner_of(random_graph(rng, 10))

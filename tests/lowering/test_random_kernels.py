@@ -7,12 +7,13 @@ import pytest
 
 from tests.kernels import DEVICES, SMALL_CACHES, compiler, program_of, random_plan, random_schedule
 from tests.random_graphs import random_graph
+from tests.seeds import seeds
 from tuner.fusion.dataflow import Dataflow
 from tuner.measure.lab import open_lab
 from tuner.measure.sample import Sample
 
 
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", seeds(120))
 def test_any_plan_and_schedule_gives_the_reference(seed, monkeypatch):
     if seed % 4 == 0:  # so that short sums are blocked too
         monkeypatch.setattr("tuner.lowering.reductions.LONGEST_RUN", 3)

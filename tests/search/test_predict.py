@@ -8,11 +8,13 @@ import tuner
 from tests.kernels import planner_of
 from tests.random_graphs import random_graph
 from tests.search.graphs import bag, rows_of
+from tests.seeds import seeds
 from tuner.graph.builder import GraphBuilder
 from tuner.lowering.space import Space
 
 
-def test_a_fresh_install_predicts_with_the_starter_model_and_runs_nothing(monkeypatch):
+def test_a_fresh_install_predicts_with_the_starter_model_and_runs_nothing(monkeypatch, tmp_path):
+    monkeypatch.setenv("FUSETUNE_HOME", str(tmp_path))  # where the log is made, not copied
     monkeypatch.delattr(subprocess, "Popen")
     report = tuner.predict(bag(bags=100_000))
     (row,) = report.fusions
@@ -48,7 +50,7 @@ def test_a_sketch_sees_that_a_gather_recomputes_its_table():
     assert row.speedup < 0.8 and "recomputes values" in row.reason
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", seeds(25))
 def test_reports_are_consistent(seed):
     graph = random_graph(random.Random(seed), 8)
     report = tuner.predict(graph)
