@@ -40,7 +40,7 @@ def empty_log(monkeypatch, homes):
     home = mkdtemp(dir=homes)  # pytest would list all the earlier folders, to number this one
     monkeypatch.setenv("FUSETUNE_HOME", home)
     # Tests time nothing that matters, so they need not queue for the device behind each other.
-    monkeypatch.setattr("tuner.measure.turns.gettempdir", lambda: os.environ["FUSETUNE_HOME"])
+    monkeypatch.setenv("FUSETUNE_LOCK_DIR", os.environ["FUSETUNE_HOME"])
     for name in ("FUSETUNE_DATABASE_URL", "FUSETUNE_SERVER", "FUSETUNE_TOKEN"):
         monkeypatch.delenv(name, raising=False)
     with copied_log(monkeypatch, Path(home)):

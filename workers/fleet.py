@@ -44,7 +44,7 @@ def read_fleet(connection: sa.Connection) -> list[WorkerSummary]:
     job_of = dict(connection.execute(running).all())
     query = sa.select(workers, Now().label("now"))
     fleet = []
-    for row in connection.execute(query.order_by(workers.c.started_at.desc().nulls_last(), workers.c.id)):
+    for row in connection.execute(query.order_by(workers.c.id.desc())):
         alive = row.seen_at is not None and row.now - row.seen_at <= timedelta(seconds=row.patience)
         job = job_of.get(row.id)
         status = "dead" if not alive else "draining" if row.draining else "busy" if job else "idle"

@@ -28,7 +28,6 @@ class JobFilter:
     name: str | None = None
     since: datetime | None = None
     until: datetime | None = None
-    """Not included."""
 
     def conditions(self) -> list[sa.ColumnElement[bool]]:
         texts = {"target": self.target, "device": self.device, "name": self.name}
@@ -38,7 +37,7 @@ class JobFilter:
         if self.since:
             conditions.append(jobs.c.created_at >= self.since)
         if self.until:
-            conditions.append(jobs.c.created_at < self.until)
+            conditions.append(jobs.c.created_at <= self.until)
         return conditions
 
 

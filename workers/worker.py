@@ -2,11 +2,11 @@
 
 import logging
 import os
+import secrets
 import signal
 import sys
 import threading
 import time
-import uuid
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
@@ -54,7 +54,7 @@ class Worker:
     """DBOS is a singleton, so a process runs one of these, once."""
 
     def __init__(self, queue: Queue, equipment: Equipment, settings: WorkerSettings) -> None:
-        self._id = uuid.uuid4().hex
+        self._id = f"{time.time_ns():016x}{secrets.token_hex(8)}"  # sorts by age, so it can be a cursor
         self._queue, self._equipment, self._settings = queue, equipment, settings
         self._heartbeat = heartbeat.Heartbeat(queue, self._id, equipment, settings.patience)
         self._trainer = Trainer(queue.engine, equipment.targets)

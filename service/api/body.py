@@ -10,6 +10,7 @@ from pydantic_core import ErrorDetails, from_json
 from starlette.datastructures import UploadFile
 from starlette.types import Message
 
+from service.api import job_examples
 from service.api.context import AppContext
 from tuner.errors import InputError
 from tuner.options import Options
@@ -77,7 +78,7 @@ OPENAPI_BODY = {
     "requestBody": {
         "required": True,
         "content": {
-            media_type: {"schema": Fields.model_json_schema()}
+            media_type: {"schema": Fields.model_json_schema(), "example": job_examples.SUBMISSION}
             for media_type in ("multipart/form-data", "application/json")
         },
     }

@@ -1,67 +1,135 @@
 """/v1/jobs"""
 
 import asyncio
-import re
 import time
-from typing import Annotated
+from functools import partial
+from typing import Annotated, Literal
 
-from fastapi import APIRouter, HTTPException, Query, Request, Response
+from fastapi import APIRouter, Header, HTTPException, Path, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import StreamingResponse
+from pydantic import Field
 
+from service.api import admission
+from service.api import job_examples as examples
 from service.api.body import OPENAPI_BODY, SubmissionBody
-from service.api.context import AppContext, Context
-from tuner.api import check_request
+from service.api.context import AppContext
+from service.api.events import POLL_SECONDS, events_of
+from service.api.paging import DEFAULT_LIMIT, Cursor, Limit, Page
 from tuner.bundle.write import require_supported
-from workers.job import Job
-from workers.store import find_bundle, find_job
+from tuner.store.filters import Period
+from workers import store
+from workers.job import Job, JobSummary, Status
+from workers.queue import QueueFullError
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 
-_POLL_SECONDS = 0.25
+_FULL_QUEUE_RETRY_SECONDS = 10
+
+JobId = Annotated[str, Path(examples=[examples.JOB_ID])]
+IdempotencyKey = Annotated[
+    str | None,
+    Header(
+        alias="Idempotency-Key", min_length=1, max_length=255, description="A retry with it makes no new job"
+    ),
+]
 
 
-@router.post("", status_code=202, openapi_extra=OPENAPI_BODY)
-def submit_job(submission: SubmissionBody, context: AppContext, response: Response) -> Job:
-    """Checks a graph and queues it."""
-    task = submission.task
-    check_request(submission.load_graph(), submission.inputs, task.options, tuning=task.kind == "tune")
-    job = context.queue.submit(submission)
+class _JobQuery(Period):
+    status: list[Status] = Field(default=[], description="Repeat it for any of several")
+    target: Literal["cpu", "cuda"] | None = None
+    device: str | None = None
+    name: str | None = None
+    limit: Limit = DEFAULT_LIMIT
+    cursor: Cursor = None
+
+
+@router.post(
+    "",
+    status_code=202,
+    openapi_extra=OPENAPI_BODY,
+    responses={202: examples.answer(examples.QUEUED), 429: {"description": "The queue is full"}},
+)
+def submit_job(
+    submission: SubmissionBody, context: AppContext, response: Response, key: IdempotencyKey = None
+) -> Job:
+    """Checks a graph and queues it. A repeat is answered with the job that it repeats."""
+    admission.require_budget_within(context.limits, submission.task)
+    vet = partial(admission.vet, context)
+    try:
+        job = context.queue.submit(submission, key=key, room=context.limits.max_queue, vet=vet)
+    except QueueFullError as error:
+        raise HTTPException(429, str(error), {"Retry-After": str(_FULL_QUEUE_RETRY_SECONDS)}) from None
     response.headers["Location"] = f"{router.prefix}/{job.id}"
     return job
 
 
-@router.get("/{job_id}")
+@router.get("", responses={200: examples.page(examples.RUNNING)})
+def list_jobs(query: Annotated[_JobQuery, Query()], context: AppContext) -> Page[JobSummary]:
+    """Newest first, without their reports. `since` and `until` go by `created_at`."""
+    wanted = store.JobFilter(**query.model_dump(exclude={"limit", "cursor"}))
+    items, cursor = store.list_jobs(context.queue.engine, wanted, limit=query.limit, cursor=query.cursor)
+    return Page(items=items, next=cursor)
+
+
+@router.get("/{job_id}", responses={200: examples.answer(examples.RUNNING)})
 async def get_job(
-    job_id: str, request: Request, context: AppContext, wait: Annotated[float, Query(ge=0, le=86400)] = 0
+    job_id: JobId, request: Request, context: AppContext, wait: Annotated[float, Query(ge=0, le=86400)] = 0
 ) -> Job:
     """The job, once it has ended or `wait` seconds have passed."""
     deadline = time.monotonic() + wait
     while True:
-        job = await run_in_threadpool(_existing_job, context, job_id)
+        job = _existing(job_id, await run_in_threadpool(store.find_job, context.queue.engine, job_id))
         left = deadline - time.monotonic()
         if job.finished or left <= 0 or context.stopping() or await request.is_disconnected():
             return job
-        await asyncio.sleep(min(left, _POLL_SECONDS))
+        await asyncio.sleep(min(left, POLL_SECONDS))
 
 
 @router.get(
-    "/{job_id}/bundle", response_class=Response, responses={200: {"content": {"application/zip": {}}}}
+    "/{job_id}/events",
+    response_class=StreamingResponse,
+    responses={200: {"content": {"text/event-stream": {"example": examples.EVENTS}}}},
 )
-def get_bundle(job_id: str, context: AppContext) -> Response:
+def follow_job(job_id: JobId, context: AppContext) -> StreamingResponse:
+    """Server-sent events, each with the job: `progress` at each change, and then one `end`."""
+    job = _existing(job_id, store.find_job(context.queue.engine, job_id))
+    unbuffered = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+    return StreamingResponse(events_of(context, job), media_type="text/event-stream", headers=unbuffered)
+
+
+@router.get(
+    "/{job_id}/bundle",
+    response_class=Response,
+    responses={
+        200: {"content": {"application/zip": {}}},
+        409: {"description": "The job is not done"},
+        410: {"description": "The bundle was pruned"},
+    },
+)
+def get_bundle(job_id: JobId, context: AppContext) -> Response:
     """The bundle of a job that is done, as a zip."""
-    job = _existing_job(context, job_id)
-    if job.report:
-        require_supported({each.what: each.nodes for each in job.report.unsupported})
-    bundle = find_bundle(context.queue.engine, job.id)
-    if bundle is None:
+    engine = context.queue.engine
+    job = _existing(job_id, store.find_job(engine, job_id))
+    if job.report is None:
         raise HTTPException(409, f"job {job.id} has no bundle: its status is {job.status}")
+    require_supported({each.what: each.nodes for each in job.report.unsupported})
+    if (bundle := store.find_bundle(engine, job.id)) is None:
+        raise HTTPException(
+            410, f"the bundle of job {job.id} was pruned; submit the graph again for a new one"
+        )
     # Named after the job, so that nothing a user wrote reaches a header.
     disposition = f'attachment; filename="bundle-{job.id}.zip"'
     return Response(bundle, media_type="application/zip", headers={"Content-Disposition": disposition})
 
 
-def _existing_job(context: Context, job_id: str) -> Job:
-    job = find_job(context.queue.engine, job_id) if re.fullmatch("[0-9a-f]{32}", job_id) else None
+@router.post("/{job_id}/cancel", responses={200: examples.answer(examples.CANCELLED)})
+def cancel_job(job_id: JobId, context: AppContext) -> Job:
+    """Ends the job, for all who share it. One that has ended is left as it is."""
+    return _existing(job_id, context.queue.cancel(job_id))
+
+
+def _existing(job_id: str, job: Job | None) -> Job:
     if job is None:
         raise HTTPException(404, f"there is no job {job_id!r}")
     return job

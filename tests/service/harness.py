@@ -42,7 +42,8 @@ class Installation:
         self.home = home
         self.database = database or f"sqlite:///{home / 'fusetune.db'}"
         self._environment = {name: value for name, value in os.environ.items() if "FUSETUNE_" not in name}
-        self._environment |= {"FUSETUNE_HOME": str(home)} | ({"PYTHONPATH": str(FAKE)} if fake else {})
+        self._environment |= {"FUSETUNE_HOME": str(home), "FUSETUNE_LOCK_DIR": str(home)}
+        self._environment |= {"PYTHONPATH": str(FAKE)} if fake else {}
         self._environment |= ({"FUSETUNE_DATABASE_URL": database} if database else {}) | environment
         self._daemons = []
 
@@ -59,15 +60,17 @@ class Installation:
             command, env=self._environment, capture_output=True, text=True, timeout=PATIENCE, **options
         )
 
-    def start(self, *arguments):
+    def start(self, *arguments, **environment):
         log = self.home / f"{len(self._daemons)}.log"
         with log.open("wb") as stderr:
-            process = subprocess.Popen([FUSETUNE, *arguments], env=self._environment, stderr=stderr)
+            process = subprocess.Popen(
+                [FUSETUNE, *arguments], env=self._environment | environment, stderr=stderr
+            )
         self._daemons.append(Daemon(process, log))
         return self._daemons[-1]
 
-    def serve(self, *arguments):
-        server = self.start("serve", "--port", "0", *arguments)
+    def serve(self, *arguments, **environment):
+        server = self.start("serve", "--port", "0", *arguments, **environment)
         server.url = server.wait_for_log(r"serving on (\S+)")[1]
         server.http = httpx.Client(base_url=server.url, timeout=2 * PATIENCE, trust_env=False)
         return server
@@ -102,6 +105,12 @@ class Daemon:
 
     def job(self, job_id, wait=PATIENCE):
         return self.http.get(f"/v1/jobs/{job_id}", params={"wait": wait}).raise_for_status().json()
+
+    def list(self, resource, **filters):
+        return self.http.get(f"/v1/{resource}", params=filters).raise_for_status().json()["items"]
+
+    def cancel(self, job_id):
+        return self.http.post(f"/v1/jobs/{job_id}/cancel").raise_for_status().json()
 
 
 class Gate:

@@ -8,6 +8,7 @@ import numpy as np
 import onnx.parser
 import pytest
 
+from service.api.job_examples import SUBMISSION
 from tests.service.harness import Installation
 
 MODEL = """
@@ -44,7 +45,8 @@ def assert_computes_the_model(bundle):
 
 
 def test_tuning_on_a_server_then_building_from_its_log(installation, model, tmp_path):
-    graph, remote = (model, "--dim", "N=37", "--json"), ("--server", installation.serve().url)
+    server = installation.serve()
+    graph, remote = (model, "--dim", "N=37", "--json"), ("--server", server.url)
 
     tuned = report_of(
         installation.run("tune", *graph, *remote, "--budget", 2, "--export", tmp_path / "tuned")
@@ -78,9 +80,8 @@ def test_tuning_on_a_server_then_building_from_its_log(installation, model, tmp_
     unbound = installation.run("tune", model, *remote)
     assert (unbound.returncode, unbound.stderr) == (2, installation.run("tune", model).stderr)
 
-    no_gpu = installation.run("tune", *graph, *remote, "--target", "cuda")
-    assert (no_gpu.returncode, no_gpu.stdout) == (3, "")
-    assert "CuPy" in no_gpu.stderr or "NVIDIA driver" in no_gpu.stderr
+    example = server.http.post("/v1/predict", json=SUBMISSION)
+    assert example.json()["plans"]["unfused"]["kernels"] == 2
 
 
 def test_a_server_tunes_round_what_it_lacks_and_gets_external_data(installation, tmp_path):

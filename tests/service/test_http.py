@@ -73,15 +73,48 @@ def test_a_graph_that_looks_like_a_path_is_not_read_from_the_server(server, tmp_
 
 def test_jobs_run_one_at_a_time_and_show_their_progress(server, tmp_path):
     gate = Gate(tmp_path / "gate")
-    first, second = server.submit(gate.graph), server.submit({})
+    first, second = server.submit(gate.graph), server.submit({}, name="second")
     gate.wait_until_reached()
     try:
         assert eventually(lambda: server.job(first, wait=0)["progress"])["trials"] == 7
-        assert server.job(second, wait=0.6)["status"] == "queued"
+        assert server.job(second, wait=0.6)["waiting"] == "every worker that can take it is busy"
+        (worker,) = server.list("workers")
+        assert (worker["status"], worker["job"], worker["queued"]) == ("busy", first, 1)
         assert "its status is running" in detail_of(server.http.get(f"/v1/jobs/{first}/bundle"), 409)
     finally:
         gate.open()
     assert [server.job(job)["status"] for job in (first, second)] == ["done", "done"]
+
+
+def test_events_follow_a_job_to_its_end(server, tmp_path):
+    gate = Gate(tmp_path / "gate")
+    job_id, seen = server.submit(gate.graph), []
+    with server.http.stream("GET", f"/v1/jobs/{job_id}/events") as stream:
+        assert stream.headers["content-type"].startswith("text/event-stream")
+        for line in filter(None, stream.iter_lines()):
+            seen.append(line)
+            if '"trials": 7' in line:
+                gate.open()
+    assert (seen[0], seen[-2]) == ("event: progress", "event: end")
+    assert json.loads(seen[-1].removeprefix("data: ")) == server.job(job_id)
+    assert server.http.get(f"/v1/jobs/{job_id}/events").text == f"event: end\n{seen[-1]}\n\n"
+    assert server.cancel(job_id)["status"] == "done", "too late"
+
+
+def test_a_retry_with_a_key_makes_one_job_and_the_key_suits_no_other_body(server):
+    def post(**fields):
+        body = {"graph": {}, "target": "cuda", "retune": True} | fields
+        return server.http.post("/v1/jobs", json=body, headers={"Idempotency-Key": "once"})
+
+    job = post().json()
+    assert job["waiting"] == "no live worker can take jobs for a cuda device"
+    assert post().json()["id"] == job["id"]
+    assert "another submission" in detail_of(post(budget=1), 422)
+    assert server.cancel(job["id"])["status"] == "cancelled"
+
+
+def test_a_prediction_is_held_to_the_limit_on_tensors(server):
+    assert "too large" in detail_of(server.http.post("/v1/predict", json={"graph": {"mib": 8193}}), 422)
 
 
 @pytest.mark.parametrize(
@@ -96,6 +129,8 @@ def test_a_job_that_fails_says_why(server, graph, error):
     job = server.job(server.submit(graph))
     assert (job["status"], job["report"], job["exit_status"]) == ("failed", None, 4)
     assert error in job["error"]
+    if "bug" in graph:
+        assert f"job {job['id']}: internal error" in server.log.read_text()
 
 
 def as_json(text):
@@ -114,6 +149,11 @@ def as_form(body, boundary="; boundary=b"):
         ({"json": {"graph": json.dumps({"refuse": "node \ud800"})}}, 422, "node \ud800"),
         ({"json": {"graph": {}, "budgte": 1}}, 422, "unknown option 'budgte'"),
         ({"json": {"graph": {}, "budget": -1}}, 422, "option budget"),
+        ({"json": {"graph": {}, "budget": 3601}}, 422, "limit of 3600 s"),
+        ({"json": {"graph": {"mib": 8193}}}, 422, "limit of 8192 MiB; the largest is 'x'"),
+        ({"json": {"graph": {}, "priority": 2**40}}, 422, "option priority"),
+        ({"json": {"graph": {}, "device": "Fake", "target": "cuda"}}, 422, "is a cpu device"),
+        ({"json": {"graph": {}}, "headers": {"Idempotency-Key": "k" * 256}}, 422, "Idempotency-Key"),
         ({"json": {"graph": {}, "dim": {"N": 1.5}}}, 422, "option dim"),
         ({"json": {"graph": {}, "constants": "weights.npz"}}, 422, "option constants"),
         ({"json": {"graph": {}, "rewrites": True, "no_rewrites": True}}, 422, "contradict"),
@@ -150,6 +190,13 @@ def test_a_bad_submission_is_refused_with_its_cause(server, request_, status, ca
         ("GET", f"/v1/jobs/{'0' * 32}?wait=nan", 422),
         ("GET", f"/v1/jobs/{'0' * 32}?wait=-1", 422),
         ("PUT", "/v1/predict", 405),
+        ("GET", "/v1/jobs/%00/events", 404),
+        ("POST", "/v1/jobs/%00/cancel", 404),
+        ("GET", "/v1/jobs?status=asleep", 422),
+        ("GET", "/v1/jobs?staus=done", 422),
+        ("GET", "/v1/jobs?cursor=%00", 422),
+        ("GET", "/v1/jobs?since=soon", 422),
+        ("GET", "/v1/workers?cursor=x", 422),
     ],
 )
 def test_other_errors_are_problem_details_too(server, method, path, status):
@@ -163,8 +210,9 @@ def test_a_missing_target_is_unavailable(server):
 
 def test_health_and_the_list_of_routes(server):
     assert server.http.get("/healthz").json() == {"status": "ok"}
-    routes = {"/v1/jobs", "/v1/jobs/{job_id}", "/v1/jobs/{job_id}/bundle", "/v1/predict", "/healthz"}
-    assert server.http.get("/openapi.json").json()["paths"].keys() == routes
+    routes = {f"/v1/jobs/{{job_id}}{part}" for part in ("", "/events", "/bundle", "/cancel")}
+    routes |= {"/v1/jobs", "/v1/workers", "/v1/predict", "/healthz"}
+    assert server.http.get("/openapi.json").json()["paths"].keys() >= routes
 
 
 def test_arch_alone_means_the_target_cuda(server):

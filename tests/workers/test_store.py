@@ -1,75 +1,232 @@
-from datetime import datetime
+"""The queue and the jobs table, on both databases, with no process behind them."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta, timezone
 
 import pytest
 import sqlalchemy as sa
 
 from tests.service.fake import api as fake
+from tuner.errors import InputError
 from tuner.options import Options
+from tuner.report import Progress
+from tuner.store.tables import models
 from workers import heartbeat
+from workers.fleet import list_workers
 from workers.job import Submission, Task
-from workers.queue import Queue
-from workers.store import Claim, find_bundle, find_job
-from workers.tables import job_files, jobs, workers
+from workers.pruning import prune
+from workers.queue import Queue, QueueFullError
+from workers.routing import Demand, Equipment, WorkerDevice
+from workers.store import Claim, JobFilter, find_anatomy, find_bundle, find_curve, find_job, list_jobs
+from workers.tables import idempotency_keys, job_files, jobs, workers
 
 SUBMISSION = Submission(
     Task(name="bag", dims={"N": 4}, options=Options(budget=2)), b"{}", constants=b"\0\xff"
 )
+RETUNE = Options(budget=2, retune=True)
 REPORT = fake.predict(fake.load_graph(b"{}"), target="cpu")
+CPU = Equipment(targets=("cpu", "cuda"), devices=[WorkerDevice(target="cpu", name="EPYC", isa="avx2")])
+GPU = Equipment(targets=("cuda",), devices=[WorkerDevice(target="cuda", name="H100", isa="sm_90")])
+LONG_AGO = datetime(2000, 1, 1)
 
 
 @pytest.fixture
-def queue(tmp_path):
-    return Queue(f"sqlite:///{tmp_path / 'jobs.db'}")
+def queue(database_url):
+    queue = Queue(database_url.replace("postgresql:", "postgres:"))
+    yield queue
+    queue.engine.dispose()
 
 
-def rows(queue, query):
-    with queue.engine.connect() as connection:
-        return connection.execute(query).all()
+def varied(**changes):
+    return replace(SUBMISSION, task=SUBMISSION.task.model_copy(update=changes))
 
 
-def test_a_submission_is_stored_whole_and_queued_as_json(queue):
-    job = queue.submit(SUBMISSION)
-    assert Claim(queue.engine, job.id, "a").submission() == SUBMISSION
-    queued = sa.text("SELECT workflow_uuid, status, serialization, application_version FROM workflow_status")
-    assert rows(queue, queued) == [(job.id, "ENQUEUED", "portable_json", "1")]
-
-
-def test_a_job_that_cannot_be_queued_is_not_stored(queue):
+def execute(queue, statement):
     with queue.engine.begin() as connection:
-        connection.exec_driver_sql("DROP TABLE workflow_status")
-    with pytest.raises(sa.exc.OperationalError):
+        result = connection.execute(statement)
+        return result.all() if result.returns_rows else None
+
+
+def join(queue, worker_id, equipment=CPU):
+    pulse = heartbeat.Heartbeat(queue, worker_id, equipment, patience=600)
+    pulse.beat()
+    return pulse
+
+
+def taken(queue, submission, worker_id="w", **options):
+    claim = Claim(queue.engine, queue.submit(submission, **options).id, worker_id)
+    claim.take()
+    return claim
+
+
+def finished(queue, submission, **options):
+    claim = taken(queue, submission, **options)
+    claim.finish(REPORT, b"bundle")
+    return claim.job_id
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "suited"),
+    [
+        ("tune", {}, [CPU]),
+        ("tune", {"device": "EPYC"}, [CPU]),
+        ("tune", {"device": "Xeon"}, []),
+        ("build", {"device": "Xeon"}, [CPU]),
+        ("tune", {"target": "cuda"}, [GPU]),
+        ("build", {"target": "cuda"}, [GPU]),
+        ("tune", {"arch": "sm_90"}, [GPU]),
+        ("tune", {"arch": "sm_80"}, []),
+        ("build", {"arch": "sm_80"}, [CPU, GPU]),
+    ],
+)
+def test_which_workers_suit_a_task(kind, options, suited):
+    demand = Demand.of(Task(kind=kind, options=Options(**options)))
+    assert [equipment for equipment in (CPU, GPU) if equipment.suits(demand)] == suited
+
+
+def test_a_job_is_stored_with_a_ticket_for_each_pool_or_not_at_all(queue, monkeypatch):
+    join(queue, "a"), join(queue, "b")
+    build = varied(kind="build", options=Options(arch="sm_80"))
+    job = queue.submit(build)
+    assert Claim(queue.engine, job.id, "a").submission() == build
+    assert len(queue.tickets_of(job.id)) == 1
+    join(queue, "c", GPU), join(queue, "d", GPU)
+    assert len(queue.tickets_of(job.id)) == 2
+    queue.cancel(job.id)
+    assert queue.tickets_of(job.id) == []
+
+    monkeypatch.setattr(queue._client, "enqueue_in_transaction", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
         queue.submit(SUBMISSION)
-    assert rows(queue, jobs.select()) == rows(queue, job_files.select()) == []
+    assert execute(queue, sa.select(jobs.c.id).union(sa.select(job_files.c.job_id))) == [(job.id,)]
 
 
-def test_only_the_latest_claim_ends_a_job_and_only_once(queue):
-    job_id = queue.submit(SUBMISSION).id
-    stale, current = Claim(queue.engine, job_id, "a"), Claim(queue.engine, job_id, "b")
-    assert (stale.take(), current.take()) == (1, 2)
+def test_only_its_holder_ends_a_job_and_only_once(queue):
+    stale = taken(queue, SUBMISSION, "a")
+    current = replace(stale, worker_id="b")
+    assert (current.take(), stale.take()) == (None, 1), "taking again, after a lost answer, is no new attempt"
+    heartbeat.release_jobs(queue, ["a"])
+    assert current.take() == 2
     stale.finish(REPORT, b"stale")
     current.finish(REPORT, b"current")
     current.finish(REPORT, b"again")
     current.fail("too late", 4)
-    assert stale.take() is None
-    assert find_job(queue.engine, job_id).outcome() == REPORT
-    assert find_bundle(queue.engine, job_id) == b"current"
+    assert queue.cancel(stale.job_id).outcome() == REPORT
+    assert find_bundle(queue.engine, stale.job_id) == b"current"
+
+    cancelled = taken(queue, varied(name="other"))
+    queue.cancel(cancelled.job_id)
+    cancelled.finish(REPORT, b"late")
+    assert find_job(queue.engine, cancelled.job_id).status == "cancelled"
 
 
-def test_workers_that_left_or_fell_silent_are_dead_and_their_jobs_wait_again(queue):
-    job_ids = {}
-    for worker in ("alive", "left", "silent"):
-        heartbeat.beat(queue.engine, worker)
-        job_ids[worker] = queue.submit(SUBMISSION).id
-        Claim(queue.engine, job_ids[worker], worker).take()
-    heartbeat.leave(queue.engine, "left")
-    with queue.engine.begin() as connection:
-        connection.execute(
-            workers.update().where(workers.c.id == "silent").values(seen_at=datetime(2000, 1, 1))
-        )
-    heartbeat.beat(queue.engine, "alive")
+def test_only_identical_submissions_share_a_job(queue, monkeypatch):
+    first = finished(queue, SUBMISSION)
+    assert queue.submit(varied(priority=9), room=0, vet=pytest.fail).id == first
+    others = [
+        replace(SUBMISSION, graph=b"{} "),
+        replace(SUBMISSION, constants=b"\0\xfe"),
+        replace(SUBMISSION, constants=None, inputs=SUBMISSION.constants),
+        varied(name="sack"),
+        varied(dims={"N": 5}),
+        varied(kind="build"),
+        varied(options=Options(budget=3)),
+        varied(options=RETUNE),
+        varied(options=RETUNE),
+    ]
+    ids = [first, *(queue.submit(other).id for other in others)]
+    monkeypatch.setattr("tuner.lowering.lower.GENERATOR_VERSION", -1)
+    ids.append(queue.submit(SUBMISSION).id)
+    assert len(set(ids)) == len(ids)
+
+
+def test_a_job_stops_being_shared_when_it_fails_is_cancelled_or_is_outdated(queue):
+    failed = taken(queue, SUBMISSION)
+    failed.fail("no kernel passed", 4)
+    ids = [failed.job_id, queue.cancel(queue.submit(SUBMISSION).id).id, finished(queue, SUBMISSION)]
+    ids += [finished(queue, varied(options=RETUNE)), finished(queue, SUBMISSION)]
+    ids.append(finished(queue, varied(kind="build")))
+    assert queue.submit(varied(kind="build")).id == ids[-1]
+    numbers = {"feature_version": 0, "trained_on": 1, "last_trial_id": 1}
+    execute(queue, models.insert().values(target="cpu", scores={}, content=b"", **numbers))
+    ids.append(queue.submit(varied(kind="build")).id)
+    assert len(set(ids)) == len(ids)
+
+
+def test_racing_submissions_share_and_fill_the_queue_exactly(queue, database_url):
+    queues = [queue, Queue(database_url)]  # as two servers would
+
+    def submit(number):
+        try:
+            return number % 10, queues[number // 10 % 2].submit(varied(name=str(number % 10)), room=7).id
+        except QueueFullError:
+            return None
+
+    with ThreadPoolExecutor(20) as clients:
+        accepted = list(filter(None, clients.map(submit, range(40))))
+        retries = clients.map(lambda n: queues[n % 2].submit(varied(options=RETUNE), key="k").id, range(10))
+        assert len(set(retries)) == 1
+    assert (len(accepted), len(set(accepted)), len(list_jobs(queue.engine)[0])) == (28, 7, 8)
+    queues[1].engine.dispose()
+
+
+def test_a_repeat_raises_the_priority_of_a_waiting_job(queue):
+    assert [queue.submit(varied(priority=priority)).priority for priority in (0, 5, 2)] == [0, 5, 5]
+
+
+def test_the_jobs_of_workers_that_left_or_fell_silent_wait_again(queue):
+    pulses = {name: join(queue, name) for name in ("alive", "left", "silent")}
+    job_ids = [taken(queue, varied(name=name), name).job_id for name in pulses]
+    pulses["left"].leave()
+    execute(queue, workers.update().filter_by(id="silent").values(seen_at=LONG_AGO))
+    assert {w.id: w.status for w in list_workers(queue.engine)} == {"alive": "busy", "silent": "dead"}
+    assert "stopped answering" in find_job(queue.engine, job_ids[2]).waiting
+    assert heartbeat.find_dead(queue.engine, with_silent=False) == ["left"]
 
     dead = heartbeat.find_dead(queue.engine)
-    assert sorted(dead) == ["left", "silent"]
+    heartbeat.release_jobs(queue, dead)
     heartbeat.forget(queue.engine, dead)
-    assert [find_job(queue.engine, job).status for job in job_ids.values()] == ["running", "queued", "queued"]
-    assert rows(queue, sa.select(workers.c.id)) == [("alive",)]
+    assert [find_job(queue.engine, job).status for job in job_ids] == ["running", "queued", "queued"]
+    pulses["silent"].beat()
+    assert [(w.id, w.queued) for w in list_workers(queue.engine)] == [("silent", 2), ("alive", 2)]
+
+
+def test_jobs_are_filtered_and_paged_newest_first(queue):
+    def listed(**filters):
+        found, cursor = list_jobs(queue.engine, JobFilter(**filters), limit=2)
+        while cursor:
+            more, cursor = list_jobs(queue.engine, JobFilter(**filters), limit=2, cursor=cursor)
+            found += more
+        return [job.id for job in found]
+
+    odd = "a\0b" + "".join(map(chr, range(0x4E00, 0x6000)))
+    old = sorted((queue.submit(varied(name=str(number))).id for number in range(3)), reverse=True)
+    execute(queue, jobs.update().values(created_at=LONG_AGO))
+    done, cuda = finished(queue, varied(name=odd)), queue.submit(varied(options=Options(target="cuda"))).id
+    assert listed() == [cuda, done, *old]
+    assert listed(name=odd) == listed(device="Fake") == listed(status=["done", "failed"]) == [done]
+    assert listed(target="cuda") == [cuda]
+    that_time = LONG_AGO.replace(tzinfo=UTC).astimezone(timezone(timedelta(hours=-5)))
+    assert listed(since=that_time, until=that_time) == old
+    with pytest.raises(InputError, match="cursor"):
+        list_jobs(queue.engine, cursor="nonsense")
+
+
+def test_pruning_takes_the_files_of_old_jobs_and_leaves_what_explains_them(queue):
+    claim, point = taken(queue, SUBMISSION, key="k"), Progress("timing", 1, 2, 3, 4.0)
+    claim.record_progress(point, [point])
+    claim.finish(REPORT, b"bundle", b"anatomy")
+    waiting = queue.submit(varied(name="waiting")).id
+    execute(queue, jobs.update().values(created_at=LONG_AGO))
+    execute(queue, jobs.update().filter_by(status="done").values(finished_at=LONG_AGO))
+    execute(queue, idempotency_keys.update().values(created_at=LONG_AGO))
+    recent = finished(queue, varied(name="recent"))
+
+    assert [vars(prune(queue, 30)) for _ in range(2)] == [{"jobs": 1, "bytes": 10}, {"jobs": 0, "bytes": 0}]
+    assert [find_bundle(queue.engine, job) for job in (claim.job_id, recent)] == [None, b"bundle"]
+    assert Claim(queue.engine, waiting, "w").submission() == varied(name="waiting")
+    assert find_job(queue.engine, claim.job_id).report == REPORT
+    assert find_anatomy(queue.engine, claim.job_id) == b"anatomy"
+    assert find_curve(queue.engine, claim.job_id) == [point]
+    assert queue.submit(SUBMISSION, key="k").status == "queued"

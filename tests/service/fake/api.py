@@ -1,20 +1,24 @@
 """Stands in for `tuner.api`. A graph is a JSON object that scripts what happens to it.
 
 `refuse`, `too_large` and `fail` are messages to raise; `bug` raises a ValueError; `signal` kills the
-process; `gate` is a file that the search waits for. The report's one note echoes what was received.
+process; `gate` is a file that the search waits for; `mib` is the size of its input; `timings` is a file in which
+each turn on the device is noted; `trials` is how many to log, half on either side of the gate.
+The report's one note echoes what was received.
 """
 
 import json
 import os
 import subprocess
-import sys
 import time
+from collections import namedtuple
 from pathlib import Path
 from types import SimpleNamespace
 
 from tuner.errors import InputError, TuningError, UnavailableError
 from tuner.options import Options
 from tuner.report import Progress, Report
+
+Tensor = namedtuple("Tensor", "name bytes")
 
 
 def load_graph(source, *, name=None, format=None, dims=None, const=(), constants=None):
@@ -26,7 +30,10 @@ def load_graph(source, *, name=None, format=None, dims=None, const=(), constants
         raise InputError(script["refuse"])
     name = name or (source.stem if isinstance(source, Path) else "graph")
     received = {"format": format, "dims": dims, "const": list(const), "constants": _text(constants)}
-    return SimpleNamespace(name=name, script=script, received=received, operations=())
+    inputs = [Tensor("x", script.get("mib", 0) << 20)]
+    return SimpleNamespace(
+        name=name, script=script, received=received, inputs=inputs, constants=(), operations=()
+    )
 
 
 def check_request(graph, inputs, options, *, tuning):
@@ -37,14 +44,21 @@ def check_request(graph, inputs, options, *, tuning):
 def tune(graph, *, inputs=None, export=None, progress=None, explain=None, **options):
     check_request(graph, inputs, options, tuning=True)
     progress(Progress("timing [b]\x1b[2J", elapsed=1, budget=options["budget"], trials=7, best_ms=2.2))
+    _log_trials(graph.name, graph.script.get("trials", 0) // 2)
     if "gate" in graph.script:
         _wait_at(Path(graph.script["gate"]))
+    _log_trials(graph.name, graph.script.get("trials", 0))
+    if "timings" in graph.script:
+        _take_turns(Path(graph.script["timings"]))
     if "signal" in graph.script:
         os.kill(os.getpid(), graph.script["signal"])
     if "fail" in graph.script:
         raise TuningError(graph.script["fail"])
     if "bug" in graph.script:
         raise ValueError("a bug")
+    progress(Progress("writing the bundle", elapsed=2, budget=options["budget"], trials=9, best_ms=2.0))
+    if explain:
+        explain(SimpleNamespace(model_dump_json=lambda: '{"version": 1}'))
     return _answer("tune", graph, options, export, inputs=_text(inputs))
 
 
@@ -65,15 +79,45 @@ def _text(file):
 
 def _wait_at(gate):
     """Keeps a child running meanwhile, as a search keeps a compiler."""
-    compiler = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(120)"])
+    compiler = subprocess.Popen(["sleep", "120"], process_group=0)
     gate.with_suffix(".reached").touch()
     while not gate.exists():
         time.sleep(0.02)
     compiler.kill()
 
 
+def _log_trials(name, count):
+    """Like the search, it skips those that are in the log."""
+    if not count:
+        return
+    from tuner.settings import Settings
+    from tuner.store.database import connect
+
+    with connect(Settings().database).connect() as connection:
+        logged = connection.exec_driver_sql(
+            f"SELECT count(*) FROM fake_trials WHERE name = '{name}'"
+        ).scalar()
+        for number in range(logged, count):
+            connection.exec_driver_sql(f"INSERT INTO fake_trials VALUES ('{name}', {number})")
+            connection.commit()
+
+
+def _take_turns(timings):
+    from tuner.measure.turns import turn_on
+
+    for _ in range(10):
+        with turn_on("cpu"), timings.open("a", buffering=1) as notes:
+            print(os.getpid(), file=notes)
+            time.sleep(0.03)
+            print(os.getpid(), file=notes)
+
+
 def _answer(call, graph, options, export, **received):
-    if options["target"] == "cuda" and (call == "tune" or not options["arch"]):
+    if (
+        options["target"] == "cuda"
+        and (call == "tune" or not options["arch"])
+        and "FAKE_GPUS" not in os.environ
+    ):
         raise UnavailableError("no CUDA device")
     if export is not None:
         Path(export).mkdir(parents=True, exist_ok=True)
@@ -82,7 +126,7 @@ def _answer(call, graph, options, export, **received):
     plan = {"kernels": 1, "ms": 2.2, "source": "measured", "groups": [["rows", "total"]]}
     return Report(
         graph={"name": graph.name, "hash": "9f2c"},
-        device={"target": options["target"], "name": "Fake", "threads": 2},
+        device={"target": options["target"], "name": os.environ.get("FAKE_CPU", "Fake"), "threads": 2},
         plans={"best": plan},
         fusions=[],
         trials={},

@@ -1,0 +1,61 @@
+"""Refuses a submission that no worker should be given, and settles which can take the rest."""
+
+from typing import TYPE_CHECKING
+
+import sqlalchemy as sa
+
+from service.api.context import Context
+from tuner.api import check_request
+from tuner.errors import InputError
+from tuner.measure.memory import format_bytes
+from tuner.options import Options
+from tuner.settings import Limits
+from workers.fleet import list_workers
+from workers.job import Submission, Task
+from workers.routing import Demand
+
+if TYPE_CHECKING:
+    from tuner.graph.graph import Graph
+
+
+def require_budget_within(limits: Limits, task: Task) -> None:
+    if task.kind == "tune" and task.options.budget > limits.max_budget:
+        raise InputError(
+            f"option budget: {task.options.budget:g} s is past this service's limit of {limits.max_budget:g} s"
+        )
+
+
+def load_within(limits: Limits, submission: Submission) -> "Graph":
+    graph = submission.load_graph()
+    results = [tensor for operation in graph.operations for tensor in operation.outputs]
+    tensors = list(dict.fromkeys([*graph.inputs, *graph.constants, *results]))
+    if (total := sum(tensor.bytes for tensor in tensors)) > limits.max_tensor_mib * 2**20:
+        largest = max(tensors, key=lambda tensor: tensor.bytes)
+        raise InputError(
+            f"the graph is too large: its tensors take {format_bytes(total)}, past this service's limit of "
+            f"{limits.max_tensor_mib:.10g} MiB; the largest is {largest.name!r}, {format_bytes(largest.bytes)}"
+        )
+    return graph
+
+
+def vet(context: Context, submission: Submission) -> Demand:
+    task, graph = submission.task, load_within(context.limits, submission)
+    is_live = _is_device_live(context.queue.engine, task.options)
+    # The log knows a device only once it has been measured.
+    options = task.options.model_copy(update={"device": None}) if is_live else task.options
+    check_request(graph, submission.inputs, options, tuning=task.kind == "tune")
+    return Demand.of(task, device_is_live=is_live)
+
+
+def _is_device_live(engine: sa.Engine, options: Options) -> bool:
+    """Whether a worker has the device that the options name."""
+    if options.device is None:
+        return False
+    devices = (device for worker in list_workers(engine) if worker.alive for device in worker.devices)
+    if not (device := next((device for device in devices if device.name == options.device), None)):
+        return False
+    if device.target != options.target:
+        raise InputError(f"{device.name!r} is a {device.target} device: give --target {device.target}")
+    if options.arch not in (None, device.isa):
+        raise InputError(f"{device.name!r} is {device.isa}, not {options.arch}")
+    return True

@@ -1,0 +1,20 @@
+"""Stands in for `workers.hardware`. FAKE_CPU names the processor; FAKE_GPUS lists GPUs, by name."""
+
+import os
+
+from tuner.errors import UnavailableError
+from workers.routing import WorkerDevice
+
+
+def find_device(target):
+    if target == "cpu":
+        return WorkerDevice(target="cpu", name=os.environ.get("FAKE_CPU", "Fake"), isa="generic")
+    if not list_gpus():
+        raise UnavailableError("no CUDA device")
+    return WorkerDevice(
+        target="cuda", name=os.environ.get("CUDA_VISIBLE_DEVICES") or list_gpus()[0], isa="sm_90"
+    )
+
+
+def list_gpus():
+    return os.environ.get("FAKE_GPUS", "").split()
