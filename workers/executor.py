@@ -12,7 +12,8 @@ from typing import TypeVar
 
 from sqlalchemy.exc import SQLAlchemyError
 
-from tuner.errors import TuningError
+from tuner.errors import TuningError, UnavailableError
+from tuner.store.database import is_outage
 from workers.pace import patiently
 from workers.queue import Queue
 from workers.standby import Standby
@@ -36,10 +37,16 @@ class Executor:
         self._out_of_time = threading.Event()
         self._deadline = math.inf
         self._standby = Standby(worker_id)
+        self.failure: Exception | None = None
 
     def drain(self, grace: float) -> None:
         """No new job starts, and the running one has `grace` seconds. Safe in a signal handler."""
         self._deadline = min(self._deadline, time.monotonic() + grace)
+
+    def give_up(self, error: Exception) -> None:
+        """For a fault of the worker, such as a full disk. It leaves, so that another takes over its job."""
+        self.failure = UnavailableError(f"this worker cannot go on: {getattr(error, 'orig', error)}")
+        self.drain(0)
 
     def wait_until_drained(self) -> None:
         while self._deadline == math.inf:
@@ -66,9 +73,12 @@ class Executor:
             if self._deadline < math.inf:
                 raise SystemExit
             self._take(Claim(self._queue.engine, job_id, self._worker_id))
-        except SQLAlchemyError:
-            log.exception("job %s: the database cannot be used", job_id)
-            self.drain(0)  # so that another worker takes over
+        except Exception as error:
+            if is_outage(error):
+                log.warning("job %s is left for another worker, once the database is back", job_id)
+            else:
+                log.exception("job %s: its worker met an error", job_id)
+                self.give_up(error)
             raise SystemExit from None
         finally:
             self.busy.release()

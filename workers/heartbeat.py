@@ -70,3 +70,10 @@ def release_jobs(queue: Queue, worker_ids: list[str]) -> list[str]:
 def forget(engine: sa.Engine, worker_ids: list[str]) -> None:
     with engine.begin() as connection:
         connection.execute(workers.delete().where(workers.c.id.in_(worker_ids)))
+
+
+def find_departed_holders(queue: Queue) -> list[str]:
+    """Forgotten workers that still hold a ticket. Tickets are read first, since a worker joins before it draws."""
+    holders = queue.ticket_holders()
+    with queue.engine.connect() as connection:
+        return list(holders.difference(connection.scalars(sa.select(workers.c.id))))

@@ -159,6 +159,11 @@ class Queue:
         """Those that have not been drawn."""
         return self._tickets(workflow_id_prefix=job_id, status="ENQUEUED")
 
+    def ticket_holders(self) -> set[str]:
+        """The workers that have drawn a ticket, and not used it up."""
+        drawn = self._client.list_workflows(status="PENDING", load_input=False, load_output=False)
+        return {ticket.executor_id for ticket in drawn if ticket.executor_id}
+
     def discard(self, tickets: list[str]) -> None:
         if tickets:
             self._client.delete_workflows(tickets)

@@ -6,6 +6,7 @@ import subprocess
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 
 from workers import hardware, lifeline
 from workers.pace import WorkerSettings
@@ -21,7 +22,7 @@ class _Post:
     """A place that a worker should fill."""
 
     def __init__(self, targets: Sequence[str], **environment: str) -> None:
-        self._spawn = lambda: lifeline.spawn("workers.worker", *targets, **environment)
+        self._spawn = partial(lifeline.spawn, "workers.worker", *targets, **environment)
         self.worker = self._spawn()
 
     def refill(self) -> None:

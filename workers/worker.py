@@ -63,7 +63,6 @@ class Worker:
         self._beating = threading.Lock()
         self._last_beat = self._steady_since = float("-inf")
         self._next_pruning = 0.0
-        self._failure: Exception | None = None
 
     def run(self) -> None:
         signal.signal(signal.SIGTERM, lambda *_: self._executor.drain(self._settings.drain_seconds))
@@ -75,8 +74,8 @@ class Worker:
         leaver.start()
         leaver.join(_LEAVE_SECONDS)
         self._executor.close()
-        if self._failure:
-            raise self._failure
+        if self._executor.failure:
+            raise self._executor.failure
 
     def _launch(self) -> None:
         @DBOS.step(name="attempt")
@@ -92,8 +91,7 @@ class Worker:
             patiently(self._beat)
             patiently(self._listen)
         except Exception as error:
-            self._failure = error
-            self._executor.drain(0)
+            self._executor.give_up(error)
             return
         for duty in (self._keep_watch, self._do_chores):
             threading.Thread(target=self._repeat, args=(duty,), daemon=True).start()
@@ -148,8 +146,9 @@ class Worker:
         if dead := heartbeat.find_dead(self._queue.engine, with_silent=is_fair):
             for job_id in heartbeat.release_jobs(self._queue, dead):
                 log.warning("job %s lost its worker, and is queued again", job_id)
-            DBOS.recover_workflows(dead)
             heartbeat.forget(self._queue.engine, dead)
+        if departed := heartbeat.find_departed_holders(self._queue):
+            DBOS.recover_workflows(departed)
 
     def _do_chores(self) -> None:
         if time.monotonic() >= self._next_pruning:

@@ -49,7 +49,7 @@ def _extend_jobs() -> None:
 
 
 def _describe_stored_jobs() -> None:
-    texts = (sa.column(name) for name in ("id", "kind", "name", "target", "device"))
+    texts = (sa.column(name, sa.Text) for name in ("id", "kind", "name", "target", "device"))
     jobs = sa.table("jobs", *texts, *(sa.column(name, sa.JSON) for name in ("task", "report", "demand")))
     connection = op.get_bind()
     for job_id in connection.scalars(sa.select(jobs.c.id)).all():

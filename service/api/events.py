@@ -31,7 +31,8 @@ async def events_of(context: Context, job: Job) -> AsyncIterator[str]:
             return
         await asyncio.sleep(POLL_SECONDS)
         with suppress(SQLAlchemyError):  # the job outlasts an outage, and so does its stream
-            job = await run_in_threadpool(find_job, context.queue.engine, job.id) or job
+            found = await run_in_threadpool(find_job, context.queue.engine, job.id)
+            job = found or job
     yield _event("end", job)
 
 

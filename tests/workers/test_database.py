@@ -6,12 +6,20 @@ from contextlib import closing
 from importlib import import_module
 
 import pytest
+import sqlalchemy as sa
+from alembic import command, config
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
 from tuner.errors import UnavailableError
+from tuner.options import Options
 from tuner.store.database import MIGRATIONS, connect, metadata
+from workers.heartbeat import Heartbeat
+from workers.job import Task
+from workers.queue import Queue
+from workers.routing import Equipment, WorkerDevice
+from workers.store import JobFilter, list_jobs
 
 OPEN_FROM_THREADS = """
 import sys
@@ -24,12 +32,35 @@ print("alembic" in sys.modules)
 """
 
 
-def test_migrations_match_the_tables(tmp_path):
+def test_migrations_match_the_tables(database_url):
     root = MIGRATIONS.parent
-    for path in [*root.glob("tuner/**/tables.py"), *root.glob("workers/tables.py")]:
+    for path in [
+        *root.glob("tuner/**/tables.py"),
+        *root.glob("workers/tables.py"),
+        *root.glob("service/**/tables.py"),
+    ]:
         import_module(".".join(path.relative_to(root).with_suffix("").parts))
-    with connect(f"sqlite:///{tmp_path / 'new/folder/log.db'}").connect() as connection:
+    with connect(database_url.replace("fusetune.db", "new/folder/log.db")).connect() as connection:
         assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+
+
+def test_jobs_from_before_routing_are_listed_and_offered(database_url):
+    task = Task(name="a\0b", options=Options(threads=1)).model_dump_json(exclude={"priority"})
+    insert = "INSERT INTO jobs (id, status, task, attempts, created_at) "
+    insert += "VALUES (:id, 'queued', :task, 0, CURRENT_TIMESTAMP)"
+    with sa.create_engine(database_url).begin() as connection:
+        settings = config.Config(attributes={"connection": connection, "metadata": metadata})
+        settings.set_main_option("script_location", str(MIGRATIONS))
+        command.upgrade(settings, "0003")
+        connection.execute(sa.text(insert), [{"id": digit * 32, "task": task} for digit in "01"])
+
+    queue = Queue(database_url)
+    (newer,), cursor = list_jobs(queue.engine, JobFilter(name="a\0b", target="cpu"), limit=1)
+    (older,), _ = list_jobs(queue.engine, cursor=cursor)
+    assert (newer.id, older.id) == ("1" * 32, "0" * 32)
+    cpu = WorkerDevice(target="cpu", name="EPYC", isa="avx2")
+    Heartbeat(queue, "w", Equipment(targets=["cpu"], devices=[cpu]), patience=15).beat()
+    assert len(queue.tickets_of(older.id)) == 1
 
 
 def test_a_revision_is_named_by_the_start_of_its_file():
