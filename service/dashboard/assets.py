@@ -11,12 +11,13 @@ from starlette.types import Scope
 _PLOTLY = distribution("plotly")
 _PLOTLY_FOLDER = f"/static/plotly-{_PLOTLY.version}"
 PLOTLY_SCRIPT = f"{_PLOTLY_FOLDER}/plotly.min.js"
+_POLICY_OF_A_WORKER = "default-src 'none'; script-src 'self'"
 
 
 class _Files(StaticFiles):
     def __init__(self, folder: Path, caching: str) -> None:
         super().__init__(directory=folder, follow_symlink=True)
-        self._headers = {"Cache-Control": caching, "X-Content-Type-Options": "nosniff"}
+        self._headers = {"Cache-Control": caching, "Content-Security-Policy": _POLICY_OF_A_WORKER}
 
     async def get_response(self, path: str, scope: Scope) -> Response:
         response = await super().get_response(path, scope)

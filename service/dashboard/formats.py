@@ -32,11 +32,19 @@ def moment(when: datetime) -> Markup:
     return Markup('<time datetime="{}">{}</time>').format(utc.isoformat(), f"{utc:%Y-%m-%d %H:%M} UTC")
 
 
+def choice(value: object) -> str:
+    """Of a schedule."""
+    if isinstance(value, dict):
+        return ", ".join(f"{name}={each}" for name, each in value.items())
+    return ", ".join(value) if isinstance(value, list) else str(value)
+
+
 FILTERS: dict[str, Callable[..., str]] = {
     "duration": duration,
     "ratio": ratio,
     "interval": interval,
     "number": number,
+    "choice": choice,
     "moment": moment,
     "bytes": format_bytes,
     "counted": figures.count,

@@ -4,11 +4,10 @@ from fastapi import Request
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from service.access.guard import COOKIE
 from service.dashboard import formats
 from service.dashboard.assets import PLOTLY_SCRIPT
 from service.dashboard.highlighting import highlighted
-
-TOKEN_COOKIE = "fusetune_token"
 
 _POLICY = (
     "default-src 'none'",
@@ -21,12 +20,7 @@ _POLICY = (
     "base-uri 'none'",
     "frame-ancestors 'none'",
 )
-_HEADERS = {
-    "Content-Security-Policy": "; ".join(_POLICY),
-    "X-Content-Type-Options": "nosniff",
-    "Referrer-Policy": "same-origin",
-    "Cache-Control": "private, no-cache",
-}
+_HEADERS = {"Content-Security-Policy": "; ".join(_POLICY)}
 
 _templates = Environment(
     loader=PackageLoader("service.dashboard"),
@@ -43,8 +37,8 @@ _templates.globals["plotly_script"] = PLOTLY_SCRIPT
 def render(request: Request, template: str, status_code: int = 200, /, **values: object) -> HTMLResponse:
     text = _templates.get_template(template).render(
         request=request,
-        signed_in=TOKEN_COOKIE in request.cookies,
-        may_submit=getattr(request.state, "scope", "submit") == "submit",
+        signed_in=getattr(request.state, "token", None) is not None and COOKIE in request.cookies,
+        may_submit=getattr(request.state, "scope", None) == "submit",
         **values,
     )
     # An error may quote a name that is not valid Unicode.

@@ -1,0 +1,71 @@
+"""/jobs, and the page of one job."""
+
+from typing import Annotated, Literal, get_args
+
+from fastapi import APIRouter, HTTPException, Path, Request, Response
+
+from service.api.context import AppContext, Context
+from service.dashboard import plots
+from service.dashboard.rendering import render
+from service.dashboard.result import Result
+from tuner.search.anatomy import Anatomy
+from workers.job import Job, Status
+from workers.store import JobFilter, find_anatomy, find_curve, find_job, list_jobs
+
+router = APIRouter(prefix="/jobs")
+
+_PAGE = 50
+_CODE_AT_ONCE = 60_000
+"""Characters. Kernels with more between them are fetched, and highlighted, as they are opened."""
+
+
+@router.get("")
+def all_jobs(
+    request: Request, context: AppContext, status: Status | Literal[""] = "", cursor: str | None = None
+) -> Response:
+    wanted = JobFilter(status=[status] if status else [])
+    jobs, older = list_jobs(context.queue.engine, wanted, limit=_PAGE, cursor=cursor)
+    return render(
+        request, "jobs.html", jobs=jobs, status=status, statuses=get_args(Status), cursor=cursor, older=older
+    )
+
+
+@router.get("/{job_id}")
+def one_job(request: Request, context: AppContext, job_id: str) -> Response:
+    job = _existing_job(context, job_id)
+    result, history = _result(context, job), find_curve(context.queue.engine, job.id)
+    has_curve = any(point.best_ms is not None for point in history) or not (
+        job.finished or job.kind == "build"
+    )
+    return render(
+        request,
+        "job.html",
+        job=job,
+        result=result,
+        curve=has_curve and plots.curve([*history, *filter(None, [job.progress])], job.report),
+        roofline=result and plots.roofline(result),
+        is_small=result and sum(len(kernel.code) for kernel in result.anatomy.kernels) <= _CODE_AT_ONCE,
+    )
+
+
+@router.get("/{job_id}/kernels/{number}")
+def kernel(
+    request: Request, context: AppContext, job_id: str, number: Annotated[int, Path(ge=0)]
+) -> Response:
+    result = _result(context, _existing_job(context, job_id))
+    if result is None or number >= len(result.anatomy.kernels):
+        raise HTTPException(404, f"job {job_id} has no kernel {number}")
+    return render(request, "kernel.html", result=result, kernel=result.anatomy.kernels[number])
+
+
+def _existing_job(context: Context, job_id: str) -> Job:
+    if (job := find_job(context.queue.engine, job_id)) is None:
+        raise HTTPException(404, f"there is no job {job_id!r}")
+    return job
+
+
+def _result(context: Context, job: Job) -> Result | None:
+    if job.report is None:
+        return None
+    stored = find_anatomy(context.queue.engine, job.id)
+    return Result(job.report, Anatomy.model_validate_json(stored) if stored else Anatomy())

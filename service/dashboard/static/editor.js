@@ -1,0 +1,80 @@
+// The graph to submit: text with line numbers, or a file, which is sent byte for byte until its text is edited.
+const LONGEST_SHOWN = 1 << 20;
+const NOT_TEXT = /[\0-\x08\ufffd]/;
+
+/** Unlike `file.text()`, a FileReader follows a byte order mark. */
+function textOf(file) {
+  return new Promise((resolve, reject) => {
+    const reader = new FileReader();
+    reader.onload = () => resolve(reader.result);
+    reader.onerror = () => reject(new Error(`${file.name} cannot be read`));
+    reader.readAsText(file);
+  });
+}
+
+export class Editor {
+  constructor(root) {
+    [this.area, this.gutter, this.fault, this.attached] =
+      ["#text", ".gutter", ".fault", "#attached"].map((selector) => root.querySelector(selector));
+    this.invitation = this.area.placeholder;
+    this.area.addEventListener("input", () => this.attach(null));
+    this.area.addEventListener("scroll", () => {
+      this.area.parentNode.style.setProperty("--scrolled", `${this.area.scrollTop}px`);
+    });
+    this.attached.querySelector("button").addEventListener("click", () => {
+      this.area.value = "";
+      this.area.dispatchEvent(new Event("input", { bubbles: true }));
+      this.area.focus();
+    });
+    addEventListener("pageshow", () => this.attach(this.file)); // the browser may have put text back
+  }
+
+  get text() {
+    return this.area.value;
+  }
+
+  get graph() {
+    return this.file ?? (this.text.trim() ? new File([this.text], "graph") : null);
+  }
+
+  async open(file) {
+    const text = file.size <= LONGEST_SHOWN ? await textOf(file) : "";
+    this.area.value = NOT_TEXT.test(text) ? "" : text;
+    this.area.setSelectionRange(0, 0);
+    this.area.scrollTo(0, 0);
+    this.attach(file);
+  }
+
+  attach(file) {
+    this.file = file;
+    this.attached.hidden = !file;
+    this.attached.firstChild.textContent = file?.name;
+    this.area.placeholder = file ? `${file.name} (${file.size.toLocaleString()} bytes) is sent as it is.` : this.invitation;
+    this.gutter.textContent = this.text.split("\n").map((_, number) => number + 1).join("\n");
+    this.unmark();
+  }
+
+  mark(place, message) {
+    this.fault.style.setProperty("--line-number", place.line);
+    this.fault.firstChild.textContent = message;
+    this.fault.hidden = false;
+    this.area.ariaInvalid = true;
+    this.goTo(place);
+  }
+
+  unmark() {
+    this.fault.hidden = true;
+    this.area.ariaInvalid = false;
+    this.area.style.paddingBottom = "";
+  }
+
+  goTo({ line, column }) {
+    const lines = this.text.split("\n");
+    const start = lines.slice(0, line - 1).reduce((sum, each) => sum + each.length + 1, 0);
+    const at = start + Math.min(column - 1, lines[line - 1].length);
+    this.area.style.paddingBottom = `${this.fault.firstChild.offsetHeight + 10}px`;
+    this.area.setSelectionRange(at, at);
+    this.area.focus();
+    this.area.scrollTop = line * this.fault.offsetHeight - this.area.clientHeight / 2;
+  }
+}

@@ -1,0 +1,24 @@
+// A worker that gives a model its coordinates, so that a large graph does not freeze the page.
+import { Graph, layout } from "../vendor/dagre.js";
+
+const PILL_STEP = 23;
+
+onmessage = ({ data: model }) => {
+  const graph = new Graph({ compound: model.boxes.length > 0 });
+  graph.setGraph({ nodesep: 36, edgesep: 24, ranksep: model.boxes.length ? 16 : 34, marginx: 24, marginy: 16 });
+  for (const each of [...model.boxes, ...model.nodes]) graph.setNode(each.id, each);
+  for (const node of model.nodes) if (node.parent) graph.setParent(node.id, node.parent);
+  for (const link of model.links) {
+    link.width = Math.max(0, ...link.pills.map((pill) => pill.width));
+    link.height = PILL_STEP * link.pills.length;
+    graph.setEdge(link.from, link.to, Object.assign(link, { labelpos: "c", weight: link.sibling ? 1 : 3 }));
+  }
+  layout(graph);
+  for (const link of model.links) {
+    link.pills.forEach((pill, place) => {
+      Object.assign(pill, { x: link.x, y: link.y + PILL_STEP * (place - (link.pills.length - 1) / 2), height: 20 });
+    });
+  }
+  const { width, height } = graph.graph();
+  postMessage({ ...model, width, height });
+};

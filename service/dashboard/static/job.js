@@ -1,0 +1,50 @@
+// A job's page.
+import { Explorer } from "./graph/explorer.js";
+import { follow } from "./progress.js";
+import { fill, request } from "./requests.js";
+
+const { id, status } = document.getElementById("job").dataset;
+
+function complain(error) {
+  Object.assign(document.getElementById("trouble"), { textContent: error.message, hidden: false });
+}
+
+async function loadSource(kernel) {
+  const { body } = kernel.dataset, place = kernel.lastElementChild;
+  if (!kernel.open || !body || place.firstElementChild) return;
+  place.textContent = "Loading…";
+  await fill(place, body).catch((error) => (place.textContent = error.message));
+}
+
+function openLinkedKernel(hash) {
+  const kernel = /^#kernel-\d+$/.test(hash) && document.querySelector(hash);
+  if (!kernel) return;
+  kernel.open = true;
+  loadSource(kernel).then(() => kernel.scrollIntoView());
+  kernel.firstElementChild.focus();
+}
+
+document.getElementById("copy").addEventListener("click", async ({ target }) => {
+  // Browsers keep the clipboard from pages that come over plain HTTP from another machine.
+  if (!navigator.clipboard) return prompt("The link to this view", location.href);
+  await navigator.clipboard.writeText(location.href).catch(complain);
+  target.textContent = "Copied";
+  setTimeout(() => (target.textContent = "Copy link"), 1500);
+});
+
+document.getElementById("cancel")?.addEventListener("click", () => {
+  request(`/v1/jobs/${id}/cancel`, { method: "POST" }).catch(complain);
+});
+
+for (const kernel of document.querySelectorAll(".kernel")) {
+  kernel.firstElementChild.addEventListener("click", () => {
+    history.replaceState(null, "", kernel.open ? location.pathname + location.search : `#${kernel.id}`);
+    setTimeout(loadSource, 0, kernel);
+  });
+}
+addEventListener("hashchange", () => openLinkedKernel(location.hash));
+addEventListener("click", ({ target }) => target.hash === location.hash && openLinkedKernel(target.hash));
+
+if (document.querySelector(".explorer")) new Explorer(document.getElementById("main"), { linkable: true });
+if (status === "queued" || status === "running") follow(id);
+openLinkedKernel(location.hash);

@@ -1,0 +1,39 @@
+// Keeps the page of an unfinished job up to date, and loads its result when it ends.
+import { draw } from "./charts.js";
+
+const RECONNECT_MS = 3000;
+const chart = document.getElementById("curve");
+const figure = chart && JSON.parse(chart.dataset.figure);
+
+function extendCurve({ elapsed, best_ms: ms }) {
+  const [{ x, y }] = figure.data;
+  if (x.at(-1) > elapsed) x.length = y.length = 0; // another attempt has begun
+  if (ms == null || x.at(-1) === elapsed) return;
+  if (y.at(-1) === ms && y.at(-2) === ms) x.length = --y.length;
+  x.push(elapsed);
+  y.push(ms);
+  draw(chart, figure);
+}
+
+function show({ status, waiting, progress }) {
+  Object.assign(document.querySelector("#status .badge"), { className: `badge ${status}`, textContent: status });
+  document.getElementById("activity").textContent = waiting ?? progress?.activity ?? "starting";
+  document.querySelector("progress").value = progress ? progress.elapsed / progress.budget : 0;
+  document.getElementById("tally").textContent =
+    progress && `${progress.elapsed.toFixed(0)} of ${progress.budget} s · trials: ${progress.trials}`;
+  if (progress && chart) extendCurve(progress);
+}
+
+export function follow(id) {
+  const events = new EventSource(`/v1/jobs/${id}/events`);
+  events.addEventListener("progress", ({ data }) => show(JSON.parse(data)));
+  events.addEventListener("end", () => {
+    events.close();
+    location.reload();
+  });
+  // The browser reconnects by itself, but not after an answer such as 503.
+  events.onerror = () => {
+    document.getElementById("activity").textContent = "reconnecting to the service…";
+    if (events.readyState === EventSource.CLOSED) setTimeout(follow, RECONNECT_MS, id);
+  };
+}

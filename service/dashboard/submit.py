@@ -1,0 +1,48 @@
+"""/: the form, with its examples and predictions. It submits jobs to the API."""
+
+from typing import get_args
+
+from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi.responses import PlainTextResponse
+
+from service.api.body import SubmissionBody
+from service.api.context import AppContext
+from service.api.predict import predict
+from service.dashboard.examples import examples
+from service.dashboard.rendering import render
+from service.dashboard.result import Result
+from tuner.options import Options, PlanName
+from tuner.search.anatomy import outline
+from workers.store import list_jobs
+
+router = APIRouter()
+
+_RECENT = 8
+
+
+@router.get("/")
+def form(request: Request, context: AppContext) -> Response:
+    recent, _ = list_jobs(context.queue.engine, limit=_RECENT)
+    return render(
+        request,
+        "submit.html",
+        jobs=recent,
+        examples=examples(),
+        plans=get_args(PlanName),
+        limits=context.limits,
+        budget=min(Options().budget, context.limits.max_budget),
+    )
+
+
+@router.get("/examples/{name}")
+def example(name: str) -> Response:
+    if name not in examples():
+        raise HTTPException(404, f"there is no example {name!r}")
+    return PlainTextResponse(examples()[name].read_bytes())
+
+
+@router.post("/prediction")
+def prediction(request: Request, submission: SubmissionBody, context: AppContext) -> Response:
+    """/v1/predict, as part of a page."""
+    result = Result(predict(submission, context), outline(submission.load_graph()))
+    return render(request, "prediction.html", result=result)
