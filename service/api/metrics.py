@@ -1,5 +1,6 @@
 """/metrics. docs/operations.md lists them."""
 
+import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from workers.tables import jobs
 router = APIRouter(tags=["health"])
 
 _VALUES = {"status": get_args(Status), "target": TARGETS}
+_RECOUNT_SECONDS = 600
 _TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"
 _EXAMPLE = '# TYPE fusetune_jobs gauge\nfusetune_jobs{status="done"} 41.0\n'
 
@@ -40,18 +42,34 @@ def metrics(request: Request) -> Response:
 
 
 @dataclass(frozen=True)
+class _Tally:
+    trials: int
+    last_id: int
+    taken_at: float
+
+
+@dataclass(eq=False)
 class _DatabaseCollector:
     """Reads the database at each scrape, so every API process tells of all workers."""
 
     engine: sa.Engine
+    _tally: _Tally | None = None
 
     def collect(self) -> Iterator[Metric]:
         with self.engine.connect() as connection:
             yield from _jobs(connection)
             yield from _queue(connection)
             yield from _workers(connection)
-            count = connection.execute(sa.select(sa.func.count()).select_from(trials)).scalar_one()
-            yield GaugeMetricFamily("fusetune_trials", "Trials in the tuning log", count)
+            yield GaugeMetricFamily("fusetune_trials", "Trials in the log", self._count_trials(connection))
+
+    def _count_trials(self, connection: sa.Connection) -> int:
+        """Counts only the new ones, and all of them now and then: PostgreSQL may commit ids out of order."""
+        count, tally = sa.select(sa.func.count()).select_from(trials), self._tally
+        if tally is None or time.monotonic() - tally.taken_at > _RECOUNT_SECONDS:
+            last_id = sa.select(sa.func.coalesce(sa.func.max(trials.c.id), 0))
+            both = connection.execute(sa.select(count.scalar_subquery(), last_id.scalar_subquery())).one()
+            tally = self._tally = _Tally(both[0], both[1], time.monotonic())
+        return tally.trials + connection.execute(count.where(trials.c.id > tally.last_id)).scalar_one()
 
 
 def _jobs(connection: sa.Connection) -> Iterator[Metric]:

@@ -54,6 +54,7 @@ def test_the_state_of_the_database(database_url):
         ("fusetune_workers", "cuda"): 0,
         ("fusetune_trials",): COUNTS["trial"],
     }
+    assert scrape(Api(queue))["fusetune_trials",] == COUNTS["trial"]
 
 
 def test_requests_are_counted_under_few_labels(tmp_path):
