@@ -4,7 +4,8 @@ FROM python:3.11-slim-bookworm
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends gcc libc6-dev make postgresql-client \
     && rm -rf /var/lib/apt/lists/* \
-    && useradd --uid 10001 --home-dir /data --create-home fusetune
+    && useradd --uid 10001 --home-dir /data --create-home fusetune \
+    && install --directory --owner fusetune /locks
 
 # cuda13 or cuda12, for a GPU worker.
 ARG EXTRA=""

@@ -29,11 +29,12 @@ x-worker: &worker
   environment:
     <<: *environment
     FUSETUNE_DRAIN_SECONDS: "25"
+    FUSETUNE_LOCK_DIR: /locks
   # Longer than the drain, after which a worker hands its job back.
   stop_grace_period: 40s
   volumes:
-    # The devices' locks are here. Workers on one host must share them, or they would time at once.
-    - scratch:/tmp
+    # Workers on one host must share the devices' locks, or they would time at once.
+    - locks:/locks
   healthcheck:
     # Asks for this container's heartbeat with psql, since starting Python would disturb a timing.
     test:
@@ -105,4 +106,4 @@ services:
 
 volumes:
   database:
-  scratch:
+  locks:

@@ -49,7 +49,7 @@ class Container(Installation):
         self.variables = environment(service)
         url = self.variables["FUSETUNE_DATABASE_URL"].replace("@postgres/", f"@127.0.0.1:{port}/")
         path = os.pathsep.join(map(str, [Path(sys.executable).parent, programs, os.environ["PATH"]]))
-        self.variables |= {"FUSETUNE_DATABASE_URL": url, "PATH": path}
+        self.variables |= {"FUSETUNE_DATABASE_URL": url, "FUSETUNE_LOCK_DIR": str(folder), "PATH": path}
         super().__init__(folder / service, fake=True, **self.variables)
         program, *self.arguments = self.service["command"]
         assert program == "fusetune"
@@ -103,4 +103,4 @@ def test_a_worker_has_time_to_drain_and_shares_its_locks():
     for name in ("worker", "gpu-worker"):
         grace = int(SERVICES[name]["stop_grace_period"].removesuffix("s"))
         assert grace >= float(environment(name)["FUSETUNE_DRAIN_SECONDS"]) + 10
-        assert SERVICES[name]["volumes"] == ["scratch:/tmp"]
+        assert SERVICES[name]["volumes"] == [f"locks:{environment(name)['FUSETUNE_LOCK_DIR']}"]
