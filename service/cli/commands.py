@@ -5,13 +5,14 @@ from typing import Annotated
 
 import typer
 
-from service.cli import log, model, serving, working
+from service.cli import batch, log, model, serving, working
 from service.cli import parameters as p
 
 # Rich's help formatter takes longer to import than all of `--help` may take.
 app = typer.Typer(
     rich_markup_mode=None, pretty_exceptions_enable=False, add_completion=False, no_args_is_help=True
 )
+app.add_typer(batch.app)
 app.add_typer(serving.app)
 app.add_typer(working.app)
 app.add_typer(log.app, name="log")
@@ -61,15 +62,20 @@ def report_on_graph(
     plan: p.Plan = None,
     bind_constants: p.BindConstants = False,
     as_json: p.Json = False,
+    markdown: p.Markdown = None,
+    baseline: p.Baseline = None,
+    tolerance: p.Tolerance = None,
+    drift: p.Drift = None,
     server: p.Server = None,
+    priority: p.Priority = 0,
+    patience: p.Patience = None,
 ) -> None:
     """The three take the same options, so that a pipeline can swap one for another."""
-    from service.cli.output import print_report
-    from service.cli.page import print_json, print_page
-    from service.cli.places import answer, answer_each
+    from service.cli.baseline import read_baseline
+    from service.cli.delivery import Delivery
+    from service.cli.places import answer, answer_each, place_for
     from service.cli.request import Request, make_task
     from service.cli.sweep import parse_sizes
-    from service.cli.sweep_output import render_sweep
 
     command = context.info_name
     if command == "build" and export is None:
@@ -82,6 +88,7 @@ def report_on_graph(
         dims,
         const,
         kind="build" if command == "build" else "tune",
+        priority=priority,
         budget=budget,
         retune=retune,
         target=target,
@@ -96,14 +103,14 @@ def report_on_graph(
         bind_constants=bind_constants,
     )
     request, predicting = Request(task, graph, constants, inputs), command == "predict"
-    if not sizes:
-        print_report(answer(request, server, export, predicting=predicting), as_json=as_json, exported=export)
-        return
-    sweep = answer_each(sizes, request, server, export, predicting=predicting)
-    if as_json:
-        print_json(sweep)
-    else:
-        print_page(render_sweep(sweep))
+    earlier = read_baseline(baseline, dims, sizes, tolerance, drift)
+    delivery = Delivery(as_json, markdown, earlier)
+    delivery.prepare(spare=(Path(graph), constants, inputs, baseline))
+    with place_for(server, patience) as place:
+        if sizes:
+            delivery.deliver(answer_each(sizes, request, place, export, predicting=predicting))
+        else:
+            delivery.deliver(answer(request, place, export, predicting=predicting))
 
 
 @app.command()

@@ -3,7 +3,7 @@
 import math
 from typing import Literal
 
-from tuner.report import Source
+from tuner.report import DeviceSummary, Source
 
 
 def marked(value: float, source: Source | Literal["nominal"]) -> str:
@@ -29,6 +29,10 @@ def count(number: int, noun: str) -> str:
 
 def processors(target: str, number: int) -> str:
     return count(number, "multiprocessor" if target == "cuda" else "thread")
+
+
+def device(summary: DeviceSummary) -> str:
+    return f"{summary.name} ({summary.target}, {processors(summary.target, summary.threads)})"
 
 
 def _three_digits(value: float) -> str:

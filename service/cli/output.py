@@ -1,16 +1,13 @@
 """Prints a report, for a person or for a program."""
 
-import sys
 from collections.abc import Iterator
-from pathlib import Path
 
 from rich.console import Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
 from service.cli import figures
-from service.cli.page import plain_table, plain_text, print_json, print_page
-from service.cli.text import printable
+from service.cli.page import plain_table, plain_text
 from tuner.options import PlanName
 from tuner.report import Fusion, PlanSummary, Report, Source, Verdict
 
@@ -25,29 +22,17 @@ _BASELINES: tuple[PlanName, ...] = ("unfused", "tvm", "submitted")
 _MAX_GROUPS_SHOWN = 12
 
 
-def print_report(report: Report, *, as_json: bool, exported: Path | None = None) -> None:
-    if as_json:
-        print_json(report)
-    else:
-        print_page(render(report))
-    if exported is not None:
-        print(f"Wrote the bundle to {printable(str(exported))}", file=sys.stderr)
-
-
 def render(report: Report) -> RenderableType:
     fusions = _fusions(report.fusions) if report.fusions else plain_text("This graph has nothing to fuse.")
-    return Group(*_headline(report), "", fusions, "", _plans(report), "", *_footer(report))
+    return Group(title(report), *headline(report), "", fusions, "", _plans(report), "", *_footer(report))
 
 
 def title(report: Report) -> Text:
-    device = report.device
-    where = f" on {device.name} ({device.target}, {figures.processors(device.target, device.threads)})"
-    return plain_text(report.graph.name, "bold") + plain_text(where)
+    return plain_text(report.graph.name, "bold") + plain_text(f" on {figures.device(report.device)}")
 
 
-def _headline(report: Report) -> Iterator[Text]:
+def headline(report: Report) -> Iterator[Text]:
     best = report.plans["best"]
-    yield title(report)
     summary = (
         f"Best plan: {figures.duration(best.ms, best.source)} in {figures.count(best.kernels, 'kernel')}"
     )
@@ -63,8 +48,12 @@ def _comparison(best: PlanSummary, name: str, other: PlanSummary) -> str:
         return f"the same plan as {name}"
     if best.ms <= 0:
         return f"against {name} {detail}"
+    return f"{speed_against(best, other)} the speed of {name} {detail}"
+
+
+def speed_against(best: PlanSummary, other: PlanSummary) -> str:
     source: Source = other.source if best.source == "measured" else best.source
-    return f"{figures.ratio(other.ms / best.ms, source)} the speed of {name} {detail}"
+    return figures.ratio(other.ms / best.ms, source)
 
 
 def _fusions(fusions: list[Fusion]) -> Table:
@@ -78,13 +67,17 @@ def _fusions(fusions: list[Fusion]) -> Table:
     table.expand = True
     for fusion in fusions:
         table.add_row(
-            plain_text(f"{fusion.producer} {'+' if fusion.how == 'sibling' else '->'} {fusion.consumer}"),
+            plain_text(edge_name(fusion)),
             verdict_text(fusion),
             _speedup(fusion),
             plain_text(fusion.how or ""),
             _why(fusion),
         )
     return table
+
+
+def edge_name(fusion: Fusion) -> str:
+    return f"{fusion.producer} {'+' if fusion.how == 'sibling' else '->'} {fusion.consumer}"
 
 
 def verdict_text(fusion: Fusion) -> Text:
@@ -152,7 +145,7 @@ def _footer(report: Report) -> Iterator[Text]:
         yield plain_text(f"Note: {note}")
     if any(fusion.interval for fusion in report.fusions):
         yield plain_text("Speed-up is split time over fused time, above its 95% interval.", "dim")
-    if _has_estimates(report):
+    if has_estimates(report):
         yield plain_text("~ and ? mark estimates, which were not measured.", "dim")
     trials, model = report.trials, report.model
     summary = f"Trials: {trials.measured} measured, {trials.reused} reused, {trials.failed} failed."
@@ -161,7 +154,7 @@ def _footer(report: Report) -> Iterator[Text]:
     yield plain_text(summary, "dim")
 
 
-def _has_estimates(report: Report) -> bool:
+def has_estimates(report: Report) -> bool:
     sources = {plan.source for plan in report.plans.values()}
     sources |= {fusion.source for fusion in report.fusions if fusion.speedup is not None}
     sources |= {way.source for fusion in report.fusions for way in fusion.alternatives}

@@ -12,18 +12,26 @@ from service.cli.text import printable
 _MAX_WIDTH = 120
 
 
-def print_json(answer: BaseModel) -> None:
+def json_text(answer: BaseModel) -> str:
     # Escaped to ASCII, so that no control code reaches a terminal and no locale matters.
-    print(json.dumps(json.loads(answer.model_dump_json()), indent=2), flush=True)
+    return json.dumps(json.loads(answer.model_dump_json()), indent=2)
 
 
-def print_page(content: RenderableType) -> None:
-    console = Console()
+def print_json(answer: BaseModel) -> None:
+    print(json_text(answer), flush=True)
+
+
+def print_page(content: RenderableType, *, stderr: bool = False) -> None:
+    console = Console(stderr=stderr)
     console.width = min(console.width, _MAX_WIDTH)
     with console.capture() as capture:
         console.print(content)
     page = "\n".join(line.rstrip() for line in capture.get().splitlines())
-    print(page.encode(console.encoding, "backslashreplace").decode(console.encoding), flush=True)
+    print(
+        page.encode(console.encoding, "backslashreplace").decode(console.encoding),
+        file=console.file,
+        flush=True,
+    )
 
 
 def plain_text(content: str, style: str = "") -> Text:

@@ -65,3 +65,33 @@ Server = Annotated[
     str | None,
     Option(metavar="URL", help="Run on a service. Default: $FUSETUNE_SERVER, or else this process."),
 ]
+Priority = Annotated[
+    int,
+    Option(metavar="N", min=-(10**6), max=10**6, help="On a service, a higher one starts first."),
+]
+Patience = Annotated[
+    int | None,
+    Option(
+        metavar="SECONDS",
+        min=0,
+        max=86400,
+        help="How long to wait out a service's outage. Default: 300, or 10 if it has never answered.",
+    ),
+]
+
+Baseline = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="Compare with an earlier --json report; exit with 1 if slower beyond noise."),
+]
+Tolerance = Annotated[
+    float | None,
+    Option(metavar="PERCENT", help="The slowdown that --baseline takes for noise. Default: 20."),
+]
+Drift = Annotated[
+    float | None,
+    Option(metavar="FACTOR", help="How much slower the machine may be than for --baseline. Default: 2."),
+]
+Markdown = Annotated[
+    str | None,
+    Option(metavar="FILE", help="Write a summary for a pull request; - prints it in place of the tables."),
+]

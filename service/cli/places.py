@@ -1,6 +1,7 @@
 """The two places where a command can run: this process, or a service."""
 
-import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,11 +10,12 @@ import tuner
 from service.cli.progress import ProgressDisplay
 from service.cli.request import Request
 from service.cli.sweep import Dims, Size, Sweep, folder_name, label
-from service.cli.text import printable
+from service.cli.text import tell
 from tuner.bundle.folder import claim_folder
 from tuner.errors import FusetuneError
 from tuner.report import Progress, Report
 from tuner.settings import Settings
+from workers.job import Job
 
 if TYPE_CHECKING:
     from service.client import Client
@@ -37,53 +39,72 @@ class OnServer:
     client: "Client"
 
     def predict(self, request: Request) -> Report:
-        with self.client:
-            return self.client.predict(request.submission())
+        return self.client.predict(request.submission())
 
     def run(self, request: Request, export: Path | None) -> Report:
         if export is not None:
             claim_folder(export)
-        with self.client:
-            submitted = self.client.submit(request.submission())
-            print(f"Submitted job {printable(submitted.id)}", file=sys.stderr)
+        job = self._await(self.client.submit(request.submission()), request.task.options.budget)
+        report = job.outcome()
+        if export is not None:
+            self.client.download_bundle(job, export)
+        return report
+
+    def _await(self, submitted: Job, budget: float) -> Job:
+        try:
+            tell(f"Submitted job {submitted.id}")
             with ProgressDisplay() as show:
                 for job in self.client.follow(submitted):
-                    activity = "waiting for a worker" if job.status == "queued" else job.status
-                    show(job.progress or Progress(activity, 0, request.task.options.budget, 0, None))
-            report = job.outcome()
-            if export is not None:
-                self.client.download_bundle(job, export)
-            return report
+                    latest = job.progress if job.status != "queued" and not job.waiting else None
+                    show(latest or Progress(activity_of(job), 0, budget, 0, None))
+        except (KeyboardInterrupt, SystemExit):
+            address = f"{self.client.connection.name.rstrip('/')}/v1/jobs/{submitted.id}"
+            tell(f"The job goes on, since others may share it. To stop it: POST {address}/cancel")
+            raise
+        return job
 
 
-def answer(request: Request, server: str | None, export: Path | None, *, predicting: bool) -> Report:
-    place = place_for(server)
-    return place.predict(request) if predicting else place.run(request, export)
+Place = Here | OnServer
+
+
+def activity_of(job: Job) -> str:
+    return f"{job.status}: {job.waiting}" if job.waiting else job.status
+
+
+def answer(request: Request, place: Place, export: Path | None, *, predicting: bool) -> Report:
+    report = place.predict(request) if predicting else place.run(request, export)
+    if export is not None:
+        tell(f"Wrote the bundle to {export}")
+    return report
 
 
 def answer_each(
-    sizes: list[Dims], request: Request, server: str | None, export: Path | None, *, predicting: bool
+    sizes: list[Dims], request: Request, place: Place, export: Path | None, *, predicting: bool
 ) -> Sweep:
     """Each size has the whole budget, and a bundle of its own."""
     answers = []
     for number, dims in enumerate(sizes, 1):
-        folder = export and export / folder_name(dims)
-        print(f"Size {number} of {len(sizes)}: {printable(label(dims))}", file=sys.stderr)
+        tell(f"Size {number} of {len(sizes)}: {label(dims)}")
         try:
-            report = answer(request.at(dims), server, folder, predicting=predicting)
+            report = answer(
+                request.at(dims), place, export and export / folder_name(dims), predicting=predicting
+            )
         except FusetuneError as error:
             raise type(error)(f"at {label(dims)}: {error}") from None
         answers.append(Size(dims=dims, report=report))
-        if folder:
-            print(f"Wrote the bundle to {printable(str(folder))}", file=sys.stderr)
     return Sweep.of(answers)
 
 
-def place_for(server: str | None) -> Here | OnServer:
+@contextmanager
+def place_for(server: str | None, patience: float | None) -> Iterator[Place]:
     """An empty `--server` overrides the environment's."""
-    url = Settings().server if server is None else server
+    settings = Settings()
+    url = settings.server if server is None else server
     if not url:
-        return Here()
+        yield Here()
+        return
     from service.client import Client
+    from service.connection import Connection
 
-    return OnServer(Client(url))
+    with closing(Connection(url, token=settings.token, patience=patience, tell=tell)) as connection:
+        yield OnServer(Client(connection))

@@ -1,6 +1,7 @@
 """Shows a search's progress on standard error: a bar in a terminal, and occasional lines in a log."""
 
 import time
+from typing import Self
 
 from rich import progress as bars
 from rich.console import Console
@@ -8,7 +9,7 @@ from rich.table import Column
 
 from service.cli import figures
 from service.cli.text import printable
-from tuner.report import OnProgress, Progress
+from tuner.report import Progress
 
 _REDRAW_SECONDS = 0.1
 _LOG_LINE_SECONDS = 5
@@ -34,28 +35,30 @@ class ProgressDisplay:
         self._task = self._bar.add_task("starting")
         self._due = time.monotonic()
 
-    def __enter__(self) -> OnProgress:
+    def __enter__(self) -> Self:
         if self._console.is_interactive:
             self._bar.start()
-        return self._show
+        return self
 
     def __exit__(self, *_exception: object) -> None:
         if self._console.is_interactive:
             self._bar.stop()
 
-    def _show(self, progress: Progress) -> None:
+    def __call__(self, progress: Progress, heading: str = "") -> None:
+        # Never quite full: the last steps may overrun the budget.
+        done = min(progress.elapsed, 0.99 * progress.budget)
+        self.show_line(heading + _describe(progress), done, progress.budget)
+
+    def show_line(self, line: str, done: float, total: float) -> None:
         if time.monotonic() < self._due:
             return
-        line = _describe(progress)
         if self._console.is_interactive:
-            # Never quite full: the last steps may overrun the budget.
-            done = min(progress.elapsed, 0.99 * progress.budget)
             self._bar.update(
-                self._task, completed=done, total=progress.budget, description=line, refresh=True
+                self._task, completed=done, total=total, description=printable(line), refresh=True
             )
             self._due = time.monotonic() + _REDRAW_SECONDS
         else:
-            self._console.print(line, soft_wrap=True)
+            self._console.print(printable(line), soft_wrap=True)
             self._due = time.monotonic() + _LOG_LINE_SECONDS
 
 
@@ -63,4 +66,4 @@ def _describe(progress: Progress) -> str:
     parts = [f"{progress.elapsed:.0f}/{progress.budget:g} s", figures.count(progress.trials, "trial")]
     if progress.best_ms is not None:
         parts.append(f"best {figures.duration(progress.best_ms, 'measured')}")
-    return ", ".join([*parts, printable(progress.activity)])
+    return ", ".join([*parts, progress.activity])

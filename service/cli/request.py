@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Literal, Self
 
 import tuner
 from service.cli.text import printable
-from tuner.errors import InputError
 from tuner.options import Options
+from workers.files import read_file, read_self_contained
 from workers.job import Submission, Task
 
 if TYPE_CHECKING:
@@ -45,12 +45,12 @@ class Request:
         if self.graph == _STANDARD_INPUT:
             name, graph = None, self.piped()
         else:
-            name, graph = printable(Path(self.graph).stem), _self_contained(Path(self.graph))
+            name, graph = printable(Path(self.graph).stem), read_self_contained(Path(self.graph))
         return Submission(
             self.task.model_copy(update={"name": name}),
             graph,
-            constants=_read(self.constants) if self.constants else None,
-            inputs=_read(self.inputs) if self.inputs else None,
+            constants=read_file(self.constants) if self.constants else None,
+            inputs=read_file(self.inputs) if self.inputs else None,
         )
 
 
@@ -60,30 +60,15 @@ def make_task(
     const: list[str] | None,
     *,
     kind: Literal["tune", "build"] = "tune",
+    priority: int = 0,
     **options: object,
 ) -> Task:
     given = {name: value for name, value in options.items() if value is not None}
     return Task(
         kind=kind,
+        priority=priority,
         format=format,
         dims=dims,
         const=tuple(const or ()),
         options=Options.of(**given),
     )
-
-
-def _self_contained(path: Path) -> bytes:
-    """A service opens no path, so an ONNX model's external data must travel inside the model."""
-    content = _read(path)
-    if b"location" not in content:  # the key that names such a file; this spares most graphs `import onnx`
-        return content
-    from tuner.frontends.onnx.parsing import with_external_data
-
-    return with_external_data(content, path.parent)
-
-
-def _read(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None

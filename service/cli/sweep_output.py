@@ -37,11 +37,11 @@ def _flips(sweep: Sweep) -> Table:
         rows = [each.get((flip.producer, flip.consumer)) for each in fusions]
         sign = "+" if any(row and row.how == "sibling" for row in rows) else "->"
         edge = plain_text(f"{flip.producer} {sign} {flip.consumer}", "bold" if flip.reverses else "")
-        table.add_row(edge, *map(_cell, rows))
+        table.add_row(edge, *map(verdict_cell, rows))
     return table
 
 
-def _cell(row: Fusion | None) -> Text:
+def verdict_cell(row: Fusion | None) -> Text:
     if row is None:
         return Text()
     speedup = "" if row.speedup is None else f"{figures.ratio(row.speedup, row.source)} "

@@ -47,7 +47,7 @@ def test_every_option_of_tune_arrives_and_json_stands_alone(anywhere, tmp_path):
     (tmp_path / "c.npz").write_text("weights")
     (tmp_path / "i.npz").write_text("data")
     result = anywhere(
-        "tune bag.json --json --budget 2 --retune --target cpu --threads 3 --device epyc --format json "
+        "tune bag.json --json --budget 2 --retune --target cpu --threads 3 --format json "
         "--dim N=4 --dim M=5 --const w* --const b --constants c.npz --inputs i.npz --no-rewrites "
         "--fuse a,b --fuse c,d --split b,c --pattern unit=Conv,Relu --plan tvm --bind-constants --export out"
     )
@@ -61,7 +61,7 @@ def test_every_option_of_tune_arrives_and_json_stands_alone(anywhere, tmp_path):
         "target": "cpu",
         "arch": None,
         "threads": 3,
-        "device": "epyc",
+        "device": None,
         "format": "json",
         "dims": {"N": 4, "M": 5},
         "const": ["w*", "b"],
@@ -77,6 +77,10 @@ def test_every_option_of_tune_arrives_and_json_stands_alone(anywhere, tmp_path):
     assert [(path.name, path.read_text()) for path in (tmp_path / "out").iterdir()] == [
         ("model.c", "/* tune tvm */")
     ]
+
+
+def test_a_device_can_be_named(anywhere):
+    assert received(json.loads(anywhere("predict bag.json --device epyc --json").out))["device"] == "epyc"
 
 
 def test_build_only_builds(anywhere, tmp_path):
@@ -112,7 +116,7 @@ def test_predict_reads_standard_input(anywhere):
         ("predict - --arch sm_35", {}, 2, "option arch"),
         ("predict - --arch sm_90 --target cpu", {}, 2, "option arch"),
         ("build -", {}, 2, "--export"),
-        ("tune - --target cuda", {}, 3, "no CUDA device"),
+        ("tune - --target cuda --patience 0", {}, 3, " device"),
         ("predict - --target cuda", {}, 3, "no CUDA device"),
         ("tune -", {"fail": "no kernel passed"}, 4, "no kernel passed"),
         ("tune -", {"bug": True}, 4, "internal error"),
@@ -128,7 +132,9 @@ def test_a_failure_is_a_message_and_an_exit_status(anywhere, command, graph, sta
 def test_a_server_that_is_down_is_unavailable_and_its_password_is_not_shown(fusetune):
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
-        result = fusetune(f"tune bag.json --server http://me:hunter2@127.0.0.1:{reserved.getsockname()[1]}")
+        result = fusetune(
+            f"tune bag.json --patience 0 --server http://me:hunter2@127.0.0.1:{reserved.getsockname()[1]}"
+        )
     assert result.status == 3
     assert "cannot reach" in result.err
     assert "hunter2" not in result.err

@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from service.cli.output import print_report
+from service.cli.delivery import Delivery
 from tuner.report import Report
 
 
@@ -48,7 +48,7 @@ def show(capsys, monkeypatch):
     def shown(report, width=100, as_json=False):
         monkeypatch.setenv("COLUMNS", str(width))
         monkeypatch.delenv("FORCE_COLOR", raising=False)
-        print_report(report, as_json=as_json)
+        Delivery(as_json).deliver(report)
         return capsys.readouterr().out
 
     return shown

@@ -1,0 +1,75 @@
+"""The command `batch`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from service.cli import parameters as p
+
+app = typer.Typer()
+
+
+@app.command()
+def batch(
+    context: typer.Context,
+    paths: Annotated[
+        list[Path],
+        Argument(metavar="PATH...", readable=False, help="Graphs, and folders to search for them."),
+    ],
+    budget: Annotated[
+        float | None,
+        Option(metavar="SECONDS", help="For each graph. Default: 30, or its share of --total-budget."),
+    ] = None,
+    total_budget: Annotated[float | None, Option(metavar="SECONDS", help="Shared among the graphs.")] = None,
+    retune: p.Retune = False,
+    target: p.Target = None,
+    threads: p.Threads = None,
+    device: p.Device = None,
+    dim: p.Dim = None,
+    const: p.Const = None,
+    no_rewrites: p.NoRewrites = False,
+    export: Annotated[
+        Path | None, Option(metavar="DIR", file_okay=False, help="Write each bundle to DIR/NAME.")
+    ] = None,
+    plan: p.Plan = None,
+    bind_constants: p.BindConstants = False,
+    reports: Annotated[
+        Path | None, Option(metavar="DIR", file_okay=False, help="Write each report to DIR/NAME.report.json.")
+    ] = None,
+    format: Annotated[str, Option("--format", metavar="table|json|csv", help="Of the summary.")] = "table",
+    as_json: Annotated[bool, Option("--json", help="Short for --format json.")] = False,
+    server: p.Server = None,
+    priority: p.Priority = 0,
+    patience: p.Patience = None,
+) -> None:
+    """Tune many graphs. Run it again to resume."""
+    from service.cli.batch_output import PRINTERS
+    from service.cli.batch_run import list_items, run_batch, total_of
+    from service.cli.places import place_for
+    from service.cli.request import make_task
+    from service.cli.sweep import parse_sizes
+
+    if format not in PRINTERS or (as_json and format == "csv"):
+        context.fail("Give one of --format table, --format csv and --json.")
+    dims, sizes = parse_sizes(dim or ())
+    task = make_task(
+        None,
+        dims,
+        const,
+        priority=priority,
+        budget=budget,
+        retune=retune,
+        target=target,
+        threads=threads,
+        device=device,
+        rewrites=not no_rewrites,
+        plan=plan,
+        bind_constants=bind_constants,
+    )
+    total = total_of(total_budget, budget)
+    with place_for(server, patience) as place:
+        summary = run_batch(*list_items(paths, task, sizes, export, reports), total, place)
+    PRINTERS["json" if as_json else format](summary)
+    raise typer.Exit(summary.exit_status)

@@ -1,0 +1,107 @@
+"""Prints the summary of a batch: as a table, as JSON or as CSV."""
+
+import sys
+from collections import Counter
+from collections.abc import Callable
+
+from pydantic import BaseModel
+from rich.console import Group
+from rich.table import Column
+
+from service.cli import figures
+from service.cli.output import speed_against
+from service.cli.page import plain_table, plain_text, print_json, print_page
+from service.cli.sweep import label
+from tuner.options import PlanName
+from tuner.report import Report, Source
+from workers.batch.summary import Result, Summary
+
+_RIVALS: tuple[PlanName, ...] = ("unfused", "tvm")
+
+
+class _CsvRow(BaseModel):
+    file: str
+    dims: str
+    status: str
+    resumed: bool
+    budget: float | None
+    device: str | None = None
+    kernels: int | None = None
+    best_ms: float | None = None
+    best_source: Source | None = None
+    unfused_ms: float | None = None
+    unfused_source: Source | None = None
+    tvm_ms: float | None = None
+    tvm_source: Source | None = None
+    bundle: str | None
+    report_file: str | None
+    exit_status: int
+    error: str | None
+
+
+def describe_result(result: Result) -> str:
+    if result.error or result.report is None:
+        return f"{_name(result)}: {result.status}: {' '.join((result.error or '').splitlines())}"
+    best = result.report.plans["best"]
+    return f"{_name(result)}: {figures.duration(best.ms, best.source)} in {figures.count(best.kernels, 'kernel')}"
+
+
+def _name(result: Result) -> str:
+    return f"{result.file} {label(result.dims)}".rstrip()
+
+
+def _print_table(summary: Summary) -> None:
+    titles = ("Best", "Kernels", *(f"vs {rival}" for rival in _RIVALS))
+    table = plain_table(
+        Column("Graph", overflow="fold"),
+        Column("Status", no_wrap=True),
+        *(Column(title, justify="right", no_wrap=True) for title in titles),
+    )
+    for result in summary.graphs:
+        cells = (_name(result), _status(result), *(_figures(result.report) if result.report else ()))
+        table.add_row(*map(plain_text, cells))
+    errors = [plain_text(describe_result(result)) for result in summary.graphs if result.status == "failed"]
+    causes = {f"Unfinished: {result.error}" for result in summary.graphs if result.status == "unfinished"}
+    counts = Counter(map(_status, summary.graphs)) + Counter(skipped=len(summary.skipped))
+    tally = ", ".join(f"{number:,} {status}" for status, number in counts.items())
+    lines = [line for cause in causes for line in cause.splitlines()]
+    legend = plain_text(
+        "vs is a plan's time over the best plan's. ~ marks estimates, which were not measured.", "dim"
+    )
+    print_page(Group(table, legend, "", *errors, *map(plain_text, lines), plain_text(f"{tally}.", "bold")))
+
+
+def _status(result: Result) -> str:
+    return "done earlier" if result.resumed and result.status == "done" else result.status
+
+
+def _figures(report: Report) -> list[str]:
+    best = report.plans["best"]
+    speeds = (
+        speed_against(best, report.plans[r]) if r in report.plans and best.ms > 0 else "" for r in _RIVALS
+    )
+    return [figures.duration(best.ms, best.source), str(best.kernels), *speeds]
+
+
+def _print_csv(summary: Summary) -> None:
+    from service.listings import csv_lines  # it brings in the database's libraries
+
+    lines = csv_lines(_CsvRow, map(_csv_row, summary.graphs))  # type: ignore[arg-type]
+    sys.stdout.buffer.write("".join(lines).encode())
+    sys.stdout.flush()
+
+
+def _csv_row(result: Result) -> _CsvRow:
+    row = dict(result) | {"dims": label(result.dims)}
+    if report := result.report:
+        row |= {"device": report.device.name, "kernels": report.plans["best"].kernels}
+        for name, plan in report.plans.items():
+            row |= {f"{name}_ms": plan.ms, f"{name}_source": plan.source}
+    return _CsvRow.model_validate(row)
+
+
+PRINTERS: dict[str, Callable[[Summary], None]] = {
+    "table": _print_table,
+    "json": print_json,
+    "csv": _print_csv,
+}

@@ -1,0 +1,133 @@
+"""A summary for a pull request, in GitHub's and GitLab's Markdown."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
+
+from service.cli import figures
+from service.cli.comparison import Comparison
+from service.cli.output import edge_name, has_estimates, headline, verdict_text
+from service.cli.sweep import Size, label
+from service.cli.sweep_output import verdict_cell
+from service.cli.text import printable
+from tuner.report import Fusion, Report
+
+_MAX_CHARACTERS = 60_000  # GitHub takes comments of up to 65,536
+_MAX_ROWS = 20
+_MAX_ROWS_OF_A_SIZE = 5
+_MAX_NOTES = 5
+_LONGEST_TEXT = 240
+
+_PLAIN_WORD = re.compile(r"""[("']?(\d\.\d|[^\W_]|['%,/-])*+[)"',.:;?]*""")
+_PLAIN_NAME = re.compile(r"([\w./:+=() ,-]|->)+")
+
+
+def summarize(sizes: Sequence[Size], comparisons: Sequence[Comparison]) -> str:
+    """What matters most comes first, since the end may be cut off."""
+    first, rows = sizes[0].report, _MAX_ROWS if len(sizes) == 1 else _MAX_ROWS_OF_A_SIZE
+    blocks = [f"### fusetune: {_code(first.graph.name)}", f"On {_prose(figures.device(first.device))}."]
+    if len(sizes) > 1:
+        blocks.append(_overview(sizes, comparisons))
+    if any(has_estimates(size.report) for size in sizes):
+        blocks.append("`~` and `?` mark estimates, which were not measured.")
+    for number, size in enumerate(sizes):
+        if size.dims:
+            blocks.append(f"#### {_code(label(size.dims))}")
+        best, *rivals = (_figures(line.plain.strip()) for line in headline(size.report))
+        blocks.append("\n".join([f"**{best}**", *(f"- {rival}" for rival in rivals)]))
+        if comparisons:
+            blocks += _comparison(comparisons[number], rows)
+        blocks += _verdicts(size.report, rows)
+    fitting = sum(end <= _MAX_CHARACTERS for end in accumulate(len(block) + 2 for block in blocks))
+    return "\n\n".join([*blocks[:fitting], *["The rest is left out."] * (fitting < len(blocks))]) + "\n"
+
+
+def _overview(sizes: Sequence[Size], comparisons: Sequence[Comparison]) -> str:
+    plans = [size.report.plans["best"] for size in sizes]
+    columns = {
+        "Size": [_code(label(size.dims)) for size in sizes],
+        "Best plan": [_figures(figures.duration(plan.ms, plan.source)) for plan in plans],
+        "Kernels": [str(plan.kernels) for plan in plans],
+    }
+    if comparisons:
+        columns["Against the baseline"] = [comparison.outcome for comparison in comparisons]
+    return _table(list(columns), list(zip(*columns.values(), strict=True)), len(sizes))
+
+
+def _comparison(comparison: Comparison, limit: int) -> Iterator[str]:
+    explanation = " ".join(map(_prose, comparison.explanation))
+    yield f"**Against the baseline: {comparison.outcome}.** {explanation}"
+    rows = [
+        (
+            _code(edge_name(change.now)),
+            *(_figures(verdict_cell(row).plain) for row in (change.before, change.now)),
+        )
+        for change in comparison.changes
+    ]
+    if rows:
+        yield _table(("Verdicts that changed", "Baseline", "Now"), rows, limit)
+
+
+def _verdicts(report: Report, limit: int) -> Iterator[str]:
+    if report.fusions:
+        counts = Counter(row.verdict for row in report.fusions)
+        yield f"Verdicts: {', '.join(f'{number:,} {verdict}' for verdict, number in counts.most_common())}."
+        rows = [
+            (_code(edge_name(row)), _figures(verdict_text(row).plain), _speedup(row), _prose(row.reason))
+            for row in sorted(report.fusions, key=_interest, reverse=True)
+        ]
+        yield _table(("Fusion", "Verdict", "Speed-up (95% interval)", "Why"), rows, limit)
+    yield from (f"Note: {_prose(note)}" for note in report.notes[:_MAX_NOTES])
+    if len(report.notes) > _MAX_NOTES:
+        yield _more(len(report.notes) - _MAX_NOTES)
+
+
+def _interest(row: Fusion) -> tuple[bool, bool, float]:
+    effect = max(row.speedup, 1 / row.speedup) if row.speedup else 0
+    return row.verdict in ("fuse", "split"), row.source == "measured", effect
+
+
+def _speedup(row: Fusion) -> str:
+    if row.speedup is None:
+        return ""
+    interval = f" ({figures.interval(*row.interval, row.source)})" if row.interval else ""
+    return _figures(figures.ratio(row.speedup, row.source) + interval)
+
+
+def _table(titles: Sequence[str], rows: Sequence[Iterable[str]], limit: int) -> str:
+    table = "\n".join(f"| {' | '.join(cells)} |" for cells in (titles, ["---"] * len(titles), *rows[:limit]))
+    return table if len(rows) <= limit else f"{table}\n\n{_more(len(rows) - limit)}"
+
+
+def _more(number: int) -> str:
+    return f"And {number:,} more, which `--json` has."
+
+
+def _figures(text: str) -> str:
+    """For text that holds no name. Two tildes would strike out what lies between them."""
+    return text.replace("~", r"\~").replace("\n", ", ")
+
+
+def _prose(text: str) -> str:
+    """For text that may quote a name."""
+    words = _clipped(text).split()
+    return " ".join(_figures(word) if _is_plain(word) else _code(word) for word in words)
+
+
+def _is_plain(word: str) -> bool:
+    return bool(_PLAIN_WORD.fullmatch(word.replace("~", "")))
+
+
+def _code(name: str) -> str:
+    """As code, a name makes no link, mention or emoji."""
+    name = _clipped(name)
+    if _PLAIN_NAME.fullmatch(name):
+        return f"`{name}`"
+    return f"<code>{''.join(char if char.isalnum() else f'&#{ord(char)};' for char in name)}</code>"
+
+
+def _clipped(text: str) -> str:
+    text = printable(text)
+    half = _LONGEST_TEXT // 2
+    return text if len(text) <= _LONGEST_TEXT else f"{text[:half]} ... {text[-half:]}"

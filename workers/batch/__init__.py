@@ -1,0 +1,1 @@
+"""Many graphs in one go, with no queue. docs/pipelines.md describes it."""
