@@ -11,7 +11,7 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer, EnqueueOptions
@@ -41,6 +41,17 @@ class QueueFullError(UnavailableError):
     pass
 
 
+class Admission(NamedTuple):
+    """What vetting has learnt of a submission."""
+
+    name: str
+    demand: Demand
+
+
+def _unvetted(submission: Submission) -> Admission:
+    return Admission(submission.task.name or "graph", Demand.of(submission.task))
+
+
 class Queue:
     def __init__(self, database_url: str) -> None:
         self.engine = connect(database_url)
@@ -61,7 +72,7 @@ class Queue:
         *,
         key: str | None = None,
         room: int | None = None,
-        vet: Callable[[Submission], Demand] = lambda submission: Demand.of(submission.task),
+        vet: Callable[[Submission], Admission] = _unvetted,
     ) -> Job:
         """The job that answers a submission. `vet` is called only for a new one, and may refuse it.
 
@@ -74,17 +85,17 @@ class Queue:
                 _require_room(connection, room)
         if twin and not key and not _is_outranked(twin, submission):
             job_id = twin.id
-        demand = None
+        admission = None
         while job_id is None:
             if not twin:
-                demand = vet(submission)
-            job_id, twin = self._settle(submission, identity, demand, room), None
+                admission = vet(submission)
+            job_id, twin = self._settle(submission, identity, admission, room), None
         job = find_job(self.engine, job_id)
         assert job is not None
         return job
 
     def _settle(
-        self, submission: Submission, identity: Identity, demand: Demand | None, room: int | None
+        self, submission: Submission, identity: Identity, admission: Admission | None, room: int | None
     ) -> str | None:
         """Decides again, now alone. None if the twin has just gone, so that there is a job to vet after all."""
         with self.exclusively() as connection:
@@ -95,24 +106,24 @@ class Queue:
                 if _is_outranked(twin, submission):
                     waiting = (jobs.c.id == job_id) & (jobs.c.status == "queued")
                     self._offer_again(connection, waiting, priority=submission.task.priority)
-            elif demand:
+            elif admission:
                 _require_room(connection, room)
-                job_id = self._add(connection, submission, identity, demand)
+                job_id = self._add(connection, submission, identity, admission)
             else:
                 return None
             identity.remember_key(connection, job_id)
             return job_id
 
     def _add(
-        self, connection: sa.Connection, submission: Submission, identity: Identity, demand: Demand
+        self, connection: sa.Connection, submission: Submission, identity: Identity, admission: Admission
     ) -> str:
-        task, job_id = submission.task, uuid.uuid4().hex
+        task, demand, job_id = submission.task, admission.demand, uuid.uuid4().hex
         insert = jobs.insert().values(
             id=job_id,
             status="queued",
             task=task.model_dump(mode="json"),
             kind=task.kind,
-            name=label(task.name or "graph"),
+            name=label(admission.name),
             target=demand.target,
             device=label(demand.device),
             priority=task.priority,

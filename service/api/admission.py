@@ -12,6 +12,7 @@ from tuner.options import Options
 from tuner.settings import Limits
 from workers.fleet import list_workers
 from workers.job import Submission, Task
+from workers.queue import Admission
 from workers.routing import Demand
 
 if TYPE_CHECKING:
@@ -38,13 +39,13 @@ def load_within(limits: Limits, submission: Submission) -> "Graph":
     return graph
 
 
-def vet(context: Context, submission: Submission) -> Demand:
+def vet(context: Context, submission: Submission) -> Admission:
     task, graph = submission.task, load_within(context.limits, submission)
     is_live = _is_device_live(context.queue.engine, task.options)
     # The log knows a device only once it has been measured.
     options = task.options.model_copy(update={"device": None}) if is_live else task.options
     check_request(graph, submission.inputs, options, tuning=task.kind == "tune")
-    return Demand.of(task, device_is_live=is_live)
+    return Admission(task.name or graph.name, Demand.of(task, device_is_live=is_live))
 
 
 def _is_device_live(engine: sa.Engine, options: Options) -> bool:
