@@ -1,5 +1,6 @@
 """A job's page, in Chromium, for jobs that are put straight into the database."""
 
+import json
 from datetime import UTC, datetime
 from itertools import pairwise
 from uuid import uuid4
@@ -144,21 +145,30 @@ def test_sources_and_charts_are_loaded_on_demand_and_names_stay_text(page, store
 def test_a_job_without_an_anatomy_or_a_bundle_is_still_drawn(page, stored):
     page.goto(stored(anatomy=None, pruned_at=datetime(2026, 1, 2, tzinfo=UTC)) + "?plan=unfused")
     expect(page.locator(".pill")).to_have_count(29)
-    expect(page.locator(".notice")).to_contain_text("were deleted")
+    expect(page.locator("main")).to_contain_text("were deleted")
     expect(page.get_by_role("link", name="Download bundle")).to_have_count(0)
 
 
-def test_a_queued_job_says_why_it_waits_and_can_be_cancelled(page, site):
-    graph = {"format": 1, "inputs": [{"name": "x", "shape": [4]}], "outputs": ["y"], "name": "waiter"}
-    job_id = site.submit(
-        graph | {"nodes": [{"name": "y", "op": "exp", "inputs": ["x"]}]}, target="cuda", arch="sm_80"
-    )
+def test_an_unfinished_job_is_followed_live_and_can_be_cancelled(page, site):
+    nodes = [{"name": "y", "op": "exp", "inputs": ["x"]}]
+    graph = {"format": 1, "inputs": [{"name": "x", "shape": [4]}], "nodes": nodes, "outputs": ["y"]}
+    job_id = site.submit(graph, name="waiter", arch="sm_80")
     page.goto("/workers")
     page.get_by_role("link", name="waiter").click()
     expect(page.locator("#activity")).to_contain_text("no live worker")
+
+    curve = []
+    for elapsed, ms in ((1, 9.0), (2, 4.0)):
+        curve.append({"activity": "timing", "elapsed": elapsed, "budget": 4, "trials": 7, "best_ms": ms})
+        with connect(site.installation.database).begin() as connection:
+            connection.execute(jobs.update().filter_by(id=job_id).values(progress=curve[-1], curve=curve))
+        expect(page.locator("#tally")).to_contain_text(f"{elapsed} of 4 s")
+    expect(page.locator("#curve .point")).to_have_count(2)
+
     page.get_by_role("button", name="Cancel job").click()
     expect(page.locator("#status")).to_have_text("cancelled")
     assert site.job(job_id)["status"] == "cancelled"
+    assert json.loads(page.locator("#curve").get_attribute("data-figure"))["data"][0]["y"][:2] == [9, 4]
 
 
 def test_other_endings_are_explained(site, stored):

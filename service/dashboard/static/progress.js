@@ -25,15 +25,23 @@ function show({ status, waiting, progress }) {
 }
 
 export function follow(id) {
-  const events = new EventSource(`/v1/jobs/${id}/events`);
-  events.addEventListener("progress", ({ data }) => show(JSON.parse(data)));
-  events.addEventListener("end", () => {
-    events.close();
-    location.reload();
-  });
-  // The browser reconnects by itself, but not after an answer such as 503.
-  events.onerror = () => {
-    document.getElementById("activity").textContent = "reconnecting to the service…";
-    if (events.readyState === EventSource.CLOSED) setTimeout(follow, RECONNECT_MS, id);
+  let events;
+  const listen = () => {
+    // A browser has six connections to a host, and tabs in the background must not hold them all.
+    events?.close();
+    if (document.hidden) return;
+    events = new EventSource(`/v1/jobs/${id}/events`);
+    events.addEventListener("progress", ({ data }) => show(JSON.parse(data)));
+    events.addEventListener("end", () => {
+      events.close();
+      location.reload();
+    });
+    // The browser reconnects by itself, but not after an answer such as 503.
+    events.onerror = () => {
+      document.getElementById("activity").textContent = "reconnecting to the service…";
+      if (events.readyState === EventSource.CLOSED) setTimeout(listen, RECONNECT_MS);
+    };
   };
+  document.addEventListener("visibilitychange", listen);
+  listen();
 }
