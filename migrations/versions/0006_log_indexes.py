@@ -10,6 +10,8 @@ _LISTED = "created_at", "steady_ms", "id", "status", "device_key", "kernel_key",
 _LEADING = {
     "date": ("created_at", "id"),
     "time": ("steady_ms", "id"),
+    "outcome_and_date": ("device_key", "status", "created_at", "id"),
+    "outcome_and_time": ("device_key", "status", "steady_ms", "id"),
     "kernel": ("kernel_key", "device_key"),
     "graph": ("graph_key",),
 }
@@ -26,7 +28,7 @@ def upgrade() -> None:
     op.create_table(
         "kernel_operators",
         sa.Column("operator", sa.String(32), primary_key=True),
-        sa.Column("kernel_key", sa.String(32), sa.ForeignKey("kernels.key"), primary_key=True),
+        sa.Column("kernel_key", sa.String(32), sa.ForeignKey("kernels.key"), primary_key=True, index=True),
         sqlite_with_rowid=False,
     )
 

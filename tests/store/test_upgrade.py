@@ -1,32 +1,101 @@
-import sqlite3
+"""Databases as earlier releases left them.
+
+Each dump was made by `fusetune serve` of that revision, with a finished job and a queued one. None is ever made
+again. The tuner of 0001 was the tests' fake.
+"""
+
+import io
+import lzma
+import zipfile
 from contextlib import closing
 from pathlib import Path
 
-from tests.store.exports import COUNTS
-from tuner.store.database import connect
-from tuner.store.exchange import export_log, import_log
+import pytest
+import sqlalchemy as sa
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from fastapi.testclient import TestClient
+
+from service.api.app import create_app
+from tests.service.harness import Installation
+from tuner.store.database import metadata
+from tuner.store.exchange import import_log
+from workers.queue import Queue
 
 
-def rows_by_table(database):
-    database.row_factory = sqlite3.Row
-    names = database.execute(
-        "SELECT name FROM sqlite_master WHERE type = 'table' AND name != 'alembic_version'"
-    )
-    return {name: list(map(dict, database.execute(f"SELECT * FROM {name}"))) for (name,) in names.fetchall()}
+def restore(url, revision):
+    engine = sa.create_engine(url, poolclass=sa.NullPool)
+    dump = Path(__file__).parent / f"data/revision_{revision}.{engine.dialect.name}.sql.xz"
+    with closing(engine.raw_connection()) as raw:
+        driver = raw.driver_connection
+        getattr(driver, "executescript", driver.execute)(lzma.decompress(dump.read_bytes()).decode())
+        driver.commit()
+    return engine
 
 
-def test_a_database_at_revision_0002_is_upgraded_whole(tmp_path, engine):
-    with closing(sqlite3.connect(tmp_path / "old.db")) as database:
-        database.executescript((Path(__file__).parent / "data/revision_0002.sql").read_text())
-        before = rows_by_table(database)
-    upgraded = connect(f"sqlite:///{tmp_path / 'old.db'}")
-    with closing(sqlite3.connect(tmp_path / "old.db")) as database:
-        after = rows_by_table(database)
-        assert database.execute("PRAGMA foreign_key_check").fetchall() == []
-    assert len(before) == 8 and all(before.values())
-    for name, rows in before.items():
-        assert [{column: row[column] for column in rows[0]} for row in after[name]] == rows
-    assert after["duels"] == [] and after["trials"][0]["graph_key"] is None
-    assert after["models"][0]["origin"] == "trained"
-    export_log(upgraded, tmp_path / "out")
-    assert import_log(engine, tmp_path / "out").added == dict.fromkeys(COUNTS.keys() - {"duel"}, 1)
+def rows_of(engine, columns):
+    with engine.connect() as connection:
+        queries = {
+            table: sa.select(*map(sa.column, names)).select_from(sa.table(table))
+            for table, names in columns.items()
+        }
+        return {table: sorted(map(repr, connection.execute(query))) for table, query in queries.items()}
+
+
+def differences(engine):
+    """DBOS keeps its own tables beside ours."""
+    ours = {"include_name": lambda name, kind, _: kind != "table" or name in metadata.tables}
+    with engine.connect() as connection:
+        return compare_metadata(MigrationContext.configure(connection, opts=ours), metadata)
+
+
+def test_migrations_match_the_tables(engine):
+    with engine.connect() as connection:
+        context = MigrationContext.configure(connection, opts={"compare_server_default": True})
+        assert compare_metadata(context, metadata) == []
+
+
+@pytest.mark.parametrize(("revision", "tables"), [("0001", 3), ("0002", 8), ("0003", 9)])
+def test_an_earlier_database_opens_whole(database_url, revision, tables, new_log, tmp_path):
+    old = restore(database_url, revision)
+    inspector = sa.inspect(old)
+    ours = metadata.tables.keys() & inspector.get_table_names()
+    columns = {table: [column["name"] for column in inspector.get_columns(table)] for table in ours}
+    before = rows_of(old, columns)
+    assert len(before) == tables and all(before.values())
+
+    queue = Queue(database_url)
+    assert rows_of(old, columns) == before and differences(queue.engine) == []
+
+    client = TestClient(create_app(queue), base_url="http://127.0.0.1")
+
+    def get(path, **params):
+        return client.get(path, params=params).raise_for_status()
+
+    queued, done = get("/v1/jobs").json()["items"]
+    assert (queued["status"], done["status"]) == ("queued", "done")
+    assert get(f"/v1/jobs/{done['id']}").json()["report"]["graph"]["name"] == "finished"
+    assert zipfile.ZipFile(io.BytesIO(get(f"/v1/jobs/{done['id']}/bundle").content)).read("model.c")
+
+    listed = {
+        path: get(f"/v1/{path}", limit=1000).json()["items"] for path in ("trials", "fusions", "models")
+    }
+    assert len(listed["trials"]) == len(before.get("trials", ()))
+    assert len(listed["fusions"]) == len(before.get("duels", ()))
+    assert sum(model["origin"] == "trained" for model in listed["models"]) == len(before.get("models", ()))
+    for trial in listed["trials"][:1]:
+        assert get("/v1/trials", operator="sum").json()["items"]
+        assert "void" in get(f"/trials/{trial['id']}").text
+    assert ("Fusing won" in get("/payoff").text) == bool(listed["fusions"])
+    if revision == "0002":
+        assert "Model 1 is outdated" in get("/models", model=1).text
+    (tmp_path / "out").write_bytes(get("/v1/log/export").content)
+    assert import_log(new_log(), tmp_path / "out").added["trial"] == len(listed["trials"])
+    queue.engine.dispose()
+
+
+def test_a_job_that_was_queued_before_an_upgrade_is_run(database_url, tmp_path):
+    with restore(database_url, "0001").connect() as connection:
+        job = connection.scalar(sa.text("SELECT id FROM jobs WHERE status = 'queued'"))
+    with Installation(tmp_path, fake=True, database=database_url) as installation:
+        assert installation.serve().job(job)["status"] == "done"

@@ -33,9 +33,10 @@ def describe_kernel(connection: sa.Connection, kernel: Kernel) -> None:
     _describe(connection, kernel.key, operators_in(kernel))
 
 
-def describe_kernels(engine: sa.Engine) -> None:
-    """All that lack it."""
+def describe_kernels(engine: sa.Engine, among: Sequence[str] | None = None) -> None:
+    """All that lack it, or those with these keys."""
     waiting = sa.select(kernels.c.key).where(kernels.c.is_described.is_(None)).limit(_BATCH)
+    waiting = waiting if among is None else waiting.where(kernels.c.key.in_(among))
     with engine.connect() as connection:
         while keys := connection.scalars(waiting).all():
             held = {key: operators_in(kernel) for key, kernel in load_kernels(connection, keys).items()}

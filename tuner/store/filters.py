@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 import sqlalchemy as sa
 from pydantic import (
@@ -26,7 +26,7 @@ from tuner.store.tables import devices, duels, kernel_operators, trials
 DuelVerdict = Literal["fuse", "split", "tie"]
 _KeyStart = Annotated[str, StringConstraints(pattern=r"^[0-9a-fA-F]{1,32}$", to_lower=True)]
 _Name = Annotated[str, AfterValidator(check_printable)]
-_MANY_KERNELS = 5000
+_MANY_KERNELS, _MANY_TRIALS = 10_000, 100_000
 
 DUEL_VERDICT = sa.case(  # as `Ratio` judges
     ((duels.c.low <= 1) & (duels.c.high >= 1), "tie"),
@@ -68,13 +68,14 @@ class Period(BaseModel):
             raise InputError(f"option {problem['loc'][0]}: {cause.removeprefix('Value error, ')}") from None
 
     def condition(self, connection: sa.Connection, table: sa.Table) -> sa.ColumnElement[bool]:
-        found: sa.ColumnElement[bool] = sa.true()
-        if self.until:
-            found &= table.c.created_at <= self.until
+        return sa.and_(sa.true(), *self._ends(table))
+
+    def _ends(self, table: sa.Table) -> list[sa.ColumnElement[bool]]:
+        ends = [table.c.created_at <= self.until] if self.until else []
         if self.since and self.since > datetime.min.replace(tzinfo=UTC):
             # SQLite compares times as text, in which its own `:07` comes before our `:07.000000`.
-            found &= table.c.created_at > self.since - timedelta(microseconds=1)
-        return found
+            ends.append(table.c.created_at > self.since - timedelta(microseconds=1))
+        return ends
 
 
 class LogFilter(Period):
@@ -104,10 +105,6 @@ class _KeyFilter(LogFilter):
     kernel: _KeyStart | None = Field(default=None, examples=["3cc8fdac"])
     """A kernel's key, or its start."""
 
-    def condition(self, connection: sa.Connection, table: sa.Table) -> sa.ColumnElement[bool]:
-        found = super().condition(connection, table)
-        return found & _starts(table.c.graph_key, self.graph) if self.graph else found
-
 
 class TrialFilter(_KeyFilter):
     status: Status | None = None
@@ -115,12 +112,27 @@ class TrialFilter(_KeyFilter):
     """A type of operator whose formula the kernel holds."""
 
     def condition(self, connection: sa.Connection, table: sa.Table) -> sa.ColumnElement[bool]:
-        found = super().condition(connection, table)
-        if self.kernel:
-            found &= _starts(trials.c.kernel_key, self.kernel)
-        if self.status:
-            found &= trials.c.status == self.status
-        return found if self.operator is None else found & _holds(connection, self.operator)
+        """Worded so that the database takes the index that leaves it least to go through."""
+        keys = (trials.c.graph_key, self.graph), (trials.c.kernel_key, self.kernel)
+        narrow = [end for column, start in keys if start for end in _starts(column, start)]
+        terms = self._ends(trials)
+        if terms and not _has_more(connection, sa.select(trials.c.id).where(*terms), _MANY_TRIALS):
+            narrow, terms = narrow + terms, []
+        if connection.dialect.name == "sqlite":  # which keeps no statistics, and would guess
+            narrow, terms = _with_odds(narrow, "0.000001"), _with_odds(terms, "0.9")
+        if self.operator is not None:
+            describe_kernels(connection.engine)
+            holders = sa.select(kernel_operators.c.kernel_key).filter_by(operator=family_of(self.operator))
+            if _has_more(connection, holders, _MANY_KERNELS):
+                terms.append(holders.filter_by(kernel_key=trials.c.kernel_key).exists())
+            else:
+                narrow.append(trials.c.kernel_key.in_(holders))
+        if self.status or self.target or self.device is not None:
+            # With both named, each pair's rows lie in order in an index. Adding text keeps that index out of use.
+            device = trials.c.device_key + "" if narrow else trials.c.device_key
+            statuses = [self.status] if self.status else get_args(Status)
+            terms += [device.in_(self.device_keys(connection)), trials.c.status.in_(statuses)]
+        return sa.and_(sa.true(), *narrow, *terms)
 
 
 class DuelFilter(_KeyFilter):
@@ -146,6 +158,8 @@ class DuelFilter(_KeyFilter):
 
     def condition(self, connection: sa.Connection, table: sa.Table) -> sa.ColumnElement[bool]:
         found = super().condition(connection, table)
+        if self.graph:
+            found = sa.and_(found, *_starts(duels.c.graph_key, self.graph))
         if self.kernel:
             sides = duels.c.fused_kernels, duels.c.split_kernels  # as text, since parsing each is slow
             found &= sa.or_(*(sa.cast(side, sa.Text).like(f'%"{self.kernel}%') for side in sides))
@@ -158,15 +172,14 @@ class DuelFilter(_KeyFilter):
         return found & (DUEL_VERDICT == self.verdict) if self.verdict else found  # noqa: SIM300
 
 
-def _starts(key: sa.Column[str], start: str) -> sa.ColumnElement[bool]:
+def _starts(key: sa.Column[str], start: str) -> list[sa.ColumnElement[bool]]:
     """As a range of hexadecimal keys, since LIKE would use no index."""
-    return (key >= start) & (key < f"{start}g")
+    return [key >= start, key < f"{start}g"]
 
 
-def _holds(connection: sa.Connection, operator: str) -> sa.ColumnElement[bool]:
-    """A rare operator's trials are best found from its kernels, and a common one's by going through the list."""
-    describe_kernels(connection.engine)
-    holders = sa.select(kernel_operators.c.kernel_key).filter_by(operator=family_of(operator))
-    if connection.scalar(holders.offset(_MANY_KERNELS).limit(1)):
-        return holders.filter_by(kernel_key=trials.c.kernel_key).exists()
-    return trials.c.kernel_key.in_(holders)
+def _has_more(connection: sa.Connection, query: sa.Select[Any], count: int) -> bool:
+    return connection.scalar(query.offset(count).limit(1)) is not None
+
+
+def _with_odds(terms: list[sa.ColumnElement[bool]], odds: str) -> list[sa.ColumnElement[bool]]:
+    return [sa.func.likelihood(term, sa.literal_column(odds)) for term in terms]

@@ -8,9 +8,10 @@ import sqlalchemy as sa
 from pydantic import BaseModel, ConfigDict
 
 from tuner.store.columns import Instant
+from tuner.store.derived import describe_kernels
 from tuner.store.filters import DUEL_VERDICT, DuelFilter, DuelVerdict, LogFilter, TrialFilter
 from tuner.store.keyset import Order
-from tuner.store.tables import devices, duels, trials
+from tuner.store.tables import devices, duels, kernel_operators, trials
 
 _BATCH = 2000
 _DERIVED = {
@@ -140,6 +141,15 @@ def list_duels(engine: sa.Engine, filter: DuelFilter, sort: DuelSort = "newest")
 def find_trial(engine: sa.Engine, number: int) -> TrialRow | None:
     with engine.connect() as connection:
         return next(_rows(connection, trials, TrialRow, [number]), None)
+
+
+def operators_of(engine: sa.Engine, keys: Sequence[str]) -> dict[str, list[str]]:
+    """By the key of each of these kernels."""
+    describe_kernels(engine, keys)
+    query = sa.select(kernel_operators).where(kernel_operators.c.kernel_key.in_(keys)).order_by("operator")
+    with engine.connect() as connection:
+        rows = connection.execute(query).all()
+    return {key: [row.operator for row in rows if row.kernel_key == key] for key in keys}
 
 
 def _rows(connection: sa.Connection, table: sa.Table, kind: type[Row], ids: Sequence[int]) -> Iterator[Row]:

@@ -41,7 +41,7 @@ kernel_operators = sa.Table(
     "kernel_operators",
     metadata,
     sa.Column("operator", sa.String(32), primary_key=True),
-    sa.Column("kernel_key", sa.String(32), sa.ForeignKey("kernels.key"), primary_key=True),
+    sa.Column("kernel_key", sa.String(32), sa.ForeignKey("kernels.key"), primary_key=True, index=True),
     sqlite_with_rowid=False,
 )
 
@@ -63,6 +63,8 @@ trials = sa.Table(
     sa.Column("graph_key", sa.String(32)),
     _covering("date", "created_at", "id"),
     _covering("time", "steady_ms", "id"),
+    _covering("outcome_and_date", "device_key", "status", "created_at", "id"),
+    _covering("outcome_and_time", "device_key", "status", "steady_ms", "id"),
     _covering("kernel", "kernel_key", "device_key"),
     _covering("graph", "graph_key"),
 )

@@ -1,0 +1,1 @@
+"""How quickly the service answers with a million trials stored."""

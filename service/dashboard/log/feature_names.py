@@ -1,0 +1,78 @@
+"""The cost model's features, in words."""
+
+_WORDS = {
+    "estimate_log_ms": "Roofline estimate of the time",
+    "best_estimate": "Best estimate of the time",
+    "draft_over_sketch": "Draft's time over the sketch's",
+    "draft_correction": "Correction to the draft's estimate",
+    "compute_share": "Share of the time spent computing",
+    "cache_share": "Share of the time waiting for caches",
+    "memory_share": "Share of the time waiting for memory",
+    "overhead_share": "Share of the time in overheads",
+    "arithmetic": "Arithmetic instructions",
+    "library_calls": "Calls to the maths library",
+    "moves": "Loads and stores",
+    "shuffles": "Vector shuffles",
+    "scattered": "Scattered loads",
+    "gathered": "Gathered loads",
+    "indexing": "Index arithmetic",
+    "irregular": "Loads with divided indices",
+    "stalls": "Stalls on dependent results",
+    "spills": "Register spills",
+    "merges": "Merges of partial reductions",
+    "unaligned": "Unaligned loads and stores",
+    "partial": "Partly filled vectors",
+    "lane_guards": "Guards along the vector lanes",
+    "other_guards": "Guards outside the vector lanes",
+    "l1_miss_runs": "Runs of L1 misses",
+    "l2_miss_runs": "Runs of L2 misses",
+    "repeated": "Share of the work that tasks repeat",
+    "unshared": "Share of the work that every thread repeats",
+    "halo": "Work repeated at the edges of tasks",
+    "epilogue": "Work after a product",
+    "prologue": "Work before a product",
+    "in_reductions": "Work inside reductions",
+    "lane_use": "Use of the vector lanes",
+    "lane_fill": "How full the vectors are",
+    "lane_extent": "Length of the vector loop",
+    "lanes_reduce": "Whether the lanes run along a reduction",
+    "register_use": "Use of the registers",
+    "code_log_size": "Size of the code",
+    "hot_share": "Hottest loop: share of the work",
+    "hot_steps": "Hottest loop: steps",
+    "hot_body": "Hottest loop: size of the body",
+    "hot_lanes": "Hottest loop: lanes used",
+    "hot_streams": "Hottest loop: streams of data",
+    "hot_leap": "Hottest loop: stride",
+    "hot_tails": "Hottest loop: share in tails",
+    "hot_over_l1": "Hottest loop: footprint over L1",
+    "hot_outer_over_l1": "Loop round the hottest: footprint over L1",
+    "written_share": "Share of the data that is written",
+    "constant_share": "Share of the data that is constant",
+    "final_share": "Share of the data that is final output",
+    "half_share": "Share of the data in half precision",
+    "crossing_share": "Share of the data not divided by rows",
+    "run_log_bytes": "Length of contiguous reads",
+    "written_run": "Length of contiguous writes",
+    "last_extent": "Length of the output's rows",
+    "alignment": "Alignment of the rows",
+    "thread_use": "Share of the threads used",
+    "threads": "Whether threads are worth waking",
+    "task_log_us": "Time of one task",
+    "imbalance": "Imbalance between threads",
+    "dynamic": "Whether tasks are dealt dynamically",
+    "streams": "Whether stores bypass the caches",
+    "prefetches": "Prefetch distance",
+    "packs": "Whether constants are packed",
+    "peels": "Whether guards are peeled",
+}
+
+
+def in_words(feature: str) -> str:
+    """Most other names read well as they are."""
+    if feature in _WORDS:
+        return _WORDS[feature]
+    if feature.startswith("draft_"):
+        return f"{in_words(feature.removeprefix('draft_'))} (draft)"
+    words = " ".join(word.upper() if word in ("l1", "l2", "l3") else word for word in feature.split("_"))
+    return words[:1].upper() + words[1:]

@@ -1,0 +1,19 @@
+"""Addresses that hold a page's whole state, so that they can be sent to a colleague."""
+
+from urllib.parse import urlencode
+
+from fastapi import HTTPException, Request
+
+
+def link(path: str, **query: object) -> str:
+    given = {name: value for name, value in query.items() if value not in (None, "")}
+    return f"{path}?{urlencode(given, safe=',*:')}" if given else path
+
+
+def given_in(request: Request, *names: str) -> dict[str, str]:
+    """Without what a form left blank. Its two fields for `kinds` are joined."""
+    query = request.query_params
+    if unknown := query.keys() - names:
+        raise HTTPException(422, f"this page takes {', '.join(names)}, and not {min(unknown)!r}")
+    given = {name: ",".join(query.getlist(name)).strip() for name in names}
+    return {name: value for name, value in given.items() if value not in ("", "*,*")}

@@ -1,0 +1,120 @@
+"""/payoff"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import ceil
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import RedirectResponse
+
+from service.api.context import AppContext
+from service.dashboard.charts import Figure, label
+from service.dashboard.formats import ratio
+from service.dashboard.log.axes import logarithmic, times
+from service.dashboard.log.findings import Band, bands_of, summary_of
+from service.dashboard.log.links import given_in, link
+from service.dashboard.rendering import render
+from tuner.graph.stage import Kind
+from tuner.measure.memory import format_bytes
+from tuner.store.devices import known_rigs
+from tuner.store.filters import DuelFilter
+from tuner.store.payoff import MOST_DUELS, Outcome, outcomes, verdicts_by_kinds
+
+router = APIRouter()
+
+_USUAL_PAIR = "injective", "commReduce"
+_MOST_POINTS = 300
+_MARKS = {"fuse": ("fusing won", "circle"), "tie": ("tie", "circle-open"), "split": ("fusing lost", "x")}
+
+
+@dataclass(frozen=True)
+class _Section:
+    device: str
+    duels: list[Outcome]
+    drawn: list[Outcome]
+    summary: list[str]
+    views: list[tuple[str, Figure, list[Band]]]
+
+
+@router.get("/payoff")
+def payoff_page(request: Request, context: AppContext) -> Response:
+    engine, given = context.queue.engine, given_in(request, "kinds", "operator", "device")
+    if len(given) != len(request.query_params.multi_items()):
+        return RedirectResponse(link("/payoff", **given), 303)
+    pairs = verdicts_by_kinds(engine, DuelFilter.of(**given | {"kinds": None}))
+    commonest = max(pairs, key=lambda pair: (pair == _USUAL_PAIR, pairs[pair].total()), default=_USUAL_PAIR)
+    chosen = DuelFilter.of(**{"kinds": ",".join(commonest)} | given)
+    devices = sorted({rig.device.name for rig in known_rigs(engine)})
+    sections = [
+        _section(device, duels, chosen)
+        for device in devices
+        if chosen.device in (None, device)
+        and (duels := outcomes(engine, chosen.model_copy(update={"device": device})))
+    ]
+    return render(
+        request,
+        "log/payoff.html",
+        given=given | {"kinds": chosen.kinds},
+        pairs=pairs,
+        sections=sorted(sections, key=lambda section: -len(section.duels)),
+        devices=devices,
+        kinds=[kind for kind in Kind.__members__ if any(kind in pair for pair in pairs)],
+        most_duels=MOST_DUELS,
+        link=link,
+    )
+
+
+def _section(device: str, duels: list[Outcome], chosen: DuelFilter) -> _Section:
+    sized = sorted((each for each in duels if each.split_bytes), key=lambda each: each.speedup)
+    drawn = sized[:: ceil(len(sized) / _MOST_POINTS) or 1]
+    links = {
+        each.id: link("/log", kinds=chosen.kinds, operator=each.producer, device=device, graph=each.graph_key)
+        for each in drawn
+    }
+    sizes = logarithmic(
+        [each.split_bytes or 1 for each in drawn], "Data that the split kernels read and write", format_bytes
+    )
+    work = logarithmic(
+        [1, 2, *(each.recomputation or 1 for each in drawn)], "Fused work over split work (estimated)", times
+    )
+    views = [
+        (name, _scatter(drawn, links, measure, axis), bands_of(duels, measure))
+        for name, measure, axis in (("Size", "split_bytes", sizes), ("Recomputation", "recomputation", work))
+    ]
+    return _Section(device, duels, drawn, list(summary_of(duels)), views if drawn else [])
+
+
+def _scatter(
+    duels: Sequence[Outcome], links: dict[int, str], measure: str, axis: dict[str, object]
+) -> Figure:
+    def trace(verdict: str, name: str, symbol: str) -> dict[str, object]:
+        own = [each for each in duels if each.verdict == verdict]
+        return {
+            "name": name,
+            "mode": "markers",
+            "x": [getattr(each, measure) for each in own],
+            "y": [each.speedup for each in own],
+            "text": list(map(_described, own)),
+            "hoverinfo": "text",
+            "meta": "links",
+            "customdata": [links[each.id] for each in own],
+            "marker": {"color": f"var(--{verdict})", "symbol": symbol, "size": 8, "opacity": 0.75},
+        }
+
+    even = {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "y0": 1, "y1": 1}
+    return {
+        "data": [trace(verdict, *marks) for verdict, marks in _MARKS.items()],
+        "layout": {
+            "xaxis": axis,
+            "yaxis": logarithmic([0.8, 1.25, *(each.speedup for each in duels)], "Measured speed-up", times),
+            "shapes": [even | {"line": {"color": "var(--muted)", "width": 1, "dash": "dot"}}],
+            "showlegend": True,
+        },
+    }
+
+
+def _described(duel: Outcome) -> str:
+    return label(
+        f"{duel.producer} \N{RIGHTWARDS ARROW} {duel.consumer} ({duel.how}): {ratio(duel.speedup)}",
+        f"{format_bytes(duel.split_bytes or 0)}, {ratio(duel.recomputation or 1, 'analytic')} the work",
+    )

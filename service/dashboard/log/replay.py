@@ -1,0 +1,62 @@
+"""A trial's kernel and source, made again from its row."""
+
+import json
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+
+from tuner.codegen import c, cuda
+from tuner.fusion.kernel import Kernel
+from tuner.lowering.lower import GENERATOR_VERSION, lower
+from tuner.lowering.schedule import Schedule, Unschedulable
+from tuner.store.derived import load_kernels
+from tuner.store.devices import known_rigs
+from tuner.store.queries import TrialRow
+
+
+@dataclass(frozen=True)
+class Replay:
+    trial: TrialRow
+    kernel: Kernel | None
+    source: str = ""
+    lack: str | None = None
+    """Why there is no source."""
+
+    @property
+    def schedule(self) -> dict[str, str]:
+        """The choices that are not the defaults."""
+        return {name: _written(value) for name, value in json.loads(self.trial.schedule).items()}
+
+    def choice(self, name: str) -> str:
+        """An older generator's defaults are unknown."""
+        field = Schedule.model_fields.get(name) if self.trial.generator_version == GENERATOR_VERSION else None
+        return self.schedule.get(name, _written(field.default) if field else "default")
+
+
+def replay(engine: sa.Engine, trial: TrialRow) -> Replay:
+    with engine.connect() as connection:
+        kernel = load_kernels(connection, [trial.kernel_key]).get(trial.kernel_key)
+    if trial.generator_version != GENERATOR_VERSION:
+        versions = f"version {trial.generator_version} of the code generator, and this is {GENERATOR_VERSION}"
+        return Replay(trial, kernel, lack=f"It ran under {versions}, which would write other code.")
+    if kernel is None:
+        return Replay(trial, kernel, lack="Its kernel's definition cannot be read.")
+    device = next(rig.device for rig in known_rigs(engine) if rig.key == trial.device_key)
+    try:
+        routine = lower(kernel, Schedule.model_validate_json(trial.schedule), device.lanes)
+    except (Unschedulable, ValueError, LookupError) as error:
+        return Replay(trial, kernel, lack=f"Its schedule does not apply to its kernel: {error}")
+    printed = cuda._functions if device.target == "cuda" else c._function
+    setup = (printed(f"setup{number}", each, []) for number, each in enumerate(routine.setup))
+    return Replay(trial, kernel, "".join([printed("kernel", routine, []), *setup]).strip())
+
+
+def _written(value: object) -> str:
+    match value:
+        case dict():
+            return ", ".join(f"{name}: {each}" for name, each in value.items()) or "none"
+        case list() | tuple():
+            return ", ".join(map(str, value)) or "none"
+        case bool():
+            return "yes" if value else "no"
+    return "default" if value is None else str(value)

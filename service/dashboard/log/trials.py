@@ -1,0 +1,62 @@
+"""/trials/{id} and /compare"""
+
+import sqlalchemy as sa
+from fastapi import APIRouter, HTTPException, Request, Response
+
+from service.api.context import AppContext
+from service.dashboard.log.differences import MOST_LINES, hunks
+from service.dashboard.log.links import link
+from service.dashboard.log.replay import Replay, replay
+from service.dashboard.rendering import render
+from tuner.store.columns import LARGEST_ID
+from tuner.store.filters import TrialFilter
+from tuner.store.queries import find_trial, list_trials, operators_of
+
+router = APIRouter()
+
+_RIVALS_SHOWN = 8
+_LANGUAGES = {"cpu": "c", "cuda": "cuda"}
+
+
+@router.get("/trials/{number}")
+def trial_page(number: str, request: Request, context: AppContext) -> Response:
+    engine = context.queue.engine
+    replayed = _replayed(engine, number)
+    trial = replayed.trial
+    same = TrialFilter(kernel=trial.kernel_key, device=trial.device)
+    rivals, _ = list_trials(engine, same, "fastest").page(_RIVALS_SHOWN)
+    return render(
+        request,
+        "log/trial.html",
+        replayed=replayed,
+        rivals=rivals,
+        held=operators_of(engine, [trial.kernel_key]),
+        language=_LANGUAGES[trial.target],
+        link=link,
+    )
+
+
+@router.get("/compare")
+def comparison_page(request: Request, context: AppContext) -> Response:
+    engine, chosen = context.queue.engine, list(filter(None, request.query_params.getlist("trial")))
+    if len(chosen) != 2:
+        return render(request, "log/choose.html", chosen=chosen)
+    left, right = sides = [_replayed(engine, number) for number in chosen]
+    has_sources = left.source and right.source
+    return render(
+        request,
+        "log/compare.html",
+        sides=sides,
+        choices={name: (left.choice(name), right.choice(name)) for name in left.schedule | right.schedule},
+        hunks=hunks(left.source, right.source, _LANGUAGES[left.trial.target]) if has_sources else [],
+        cut_at=MOST_LINES * any(side.source.count("\n") >= MOST_LINES for side in sides),
+        held=operators_of(engine, [side.trial.kernel_key for side in sides]),
+        link=link,
+    )
+
+
+def _replayed(engine: sa.Engine, number: str) -> Replay:
+    is_an_id = number.isdecimal() and len(number) <= 10 and int(number) <= LARGEST_ID
+    if not (trial := is_an_id and find_trial(engine, int(number))):
+        raise HTTPException(404, f"the log has no trial {number!r}")
+    return replay(engine, trial)
