@@ -1,5 +1,7 @@
 """A large log, made of copies of the starter model's trials and duels, with other keys, dates, times and devices."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
@@ -12,6 +14,17 @@ from tuner.store.tables import devices, duels, kernel_operators, kernels, trials
 
 COMMON, RETIRED, UNUSED = "Copy, common", "Copy, retired", "Copy, unused"
 """Devices. The retired one has the oldest tenth of the rows, and the unused one none."""
+_SQLITE_SETTINGS = [
+    f"PRAGMA {each}"
+    for each in (
+        "journal_mode = OFF",
+        "synchronous = OFF",
+        "foreign_keys = OFF",
+        "cache_size = -500000",
+        "threads = 2",
+    )
+]
+_POSTGRESQL_SETTINGS = ["SET maintenance_work_mem = '512MB'"]
 
 
 def count(engine: sa.Engine, table: sa.Table) -> int:
@@ -36,24 +49,39 @@ def fill(engine: sa.Engine, wanted: int) -> None:
     add_rig(engine, common)
     add_rig(engine, retired)
     copies = -(-wanted // count(engine, trials)) - 1
-    with engine.begin() as connection:
+    with _in_bulk(engine) as connection:
         originals = {
             table: _set_aside(connection, table) for table in (kernels, kernel_operators, trials, duels)
         }
-        for index in trials.indexes:  # they are made far quicker afterwards
-            index.drop(connection)
         for age in range(copies, 0, -1):
             rig = retired if age > 0.9 * copies else common if age % 3 else original
             for table, source in originals.items():
                 columns = _copied(connection, source, age, rig)
                 connection.execute(sa.insert(table).from_select(list(columns), sa.select(*columns.values())))
-        for index in trials.indexes:
-            index.create(connection)
     if engine.dialect.name == "postgresql":  # as autovacuum soon would
         with engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
             for table in (devices, *originals):
                 connection.exec_driver_sql(f"VACUUM ANALYZE {table.name}")
     add_rig(engine, unused)
+
+
+@contextmanager
+def _in_bulk(engine: sa.Engine) -> Iterator[sa.Connection]:
+    """Indexes and foreign keys are seen to afterwards, which is far quicker. SQLite writes no journal."""
+    engine.dispose()
+    is_sqlite, tables = engine.dialect.name == "sqlite", (trials, kernel_operators)
+    indexes = [index for table in tables for index in table.indexes]
+    keys = [] if is_sqlite else [key for table in tables for key in table.foreign_key_constraints]
+    with engine.connect() as connection:
+        for setting in _SQLITE_SETTINGS if is_sqlite else _POSTGRESQL_SETTINGS:
+            connection.exec_driver_sql(setting)
+        for drop in (*map(sa.schema.DropIndex, indexes), *map(sa.schema.DropConstraint, keys)):
+            connection.execute(drop)
+        yield connection
+        for create in (*map(sa.schema.CreateIndex, indexes), *map(sa.schema.AddConstraint, keys)):
+            connection.execute(create)
+        connection.commit()
+    engine.dispose()
 
 
 def _set_aside(connection: sa.Connection, table: sa.Table) -> sa.TableClause:

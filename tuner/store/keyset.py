@@ -3,7 +3,7 @@
 import operator
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Annotated, Any
 
 import sqlalchemy as sa
@@ -12,7 +12,6 @@ from pydantic import Field, FiniteFloat, TypeAdapter
 from tuner.errors import InputError
 from tuner.store.columns import LARGEST_ID, in_utc
 
-_DAWN = datetime.min.replace(tzinfo=UTC)
 _CURSOR = TypeAdapter(tuple[str, FiniteFloat | str | None, Annotated[int, Field(ge=0, le=LARGEST_ID)]])
 """The order's name, and the last row's value and id."""
 
@@ -31,10 +30,7 @@ class Order:
         number, value = self.column.table.c.id, self._as_stored(connection)
         beyond, direction = (operator.lt, sa.desc) if self.descending else (operator.gt, sa.asc)
         valued, unvalued = value.is_not(None), value.is_(None)
-        # A bound that every time meets shows SQLite which of its indexes is in this order.
-        stretches = (
-            [self.column >= _DAWN] if self._is_by_date else [valued, *[unvalued] * bool(self.column.nullable)]
-        )
+        stretches = [valued, unvalued] if self.column.nullable else [sa.true()]
         if cursor is not None:
             last, last_id = self._read(cursor, value)
             if last is None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any, Generic, Literal, TypeVar
 
 import sqlalchemy as sa
@@ -130,6 +131,9 @@ class Listing(Generic[Row]):
 
 def list_trials(engine: sa.Engine, filter: TrialFilter, sort: TrialSort = "newest") -> Listing[TrialRow]:
     column = trials.c.created_at if sort in ("newest", "oldest") else trials.c.steady_ms
+    if column is trials.c.created_at and not (filter.since or filter.until):
+        # A bound that every row meets shows SQLite which of its indexes is in this order.
+        filter = filter.model_copy(update={"until": datetime.max.replace(tzinfo=UTC)})
     return Listing(engine, trials, TrialRow, filter, Order(column, sort in ("newest", "slowest")))
 
 

@@ -56,7 +56,7 @@ def payoff_page(request: Request, context: AppContext) -> Response:
         "log/payoff.html",
         given=given | {"kinds": chosen.kinds},
         pairs=pairs,
-        sections=sorted(sections, key=lambda section: -len(section.duels)),
+        per_device=sorted(sections, key=lambda section: -len(section.duels)),
         devices=devices,
         kinds=[kind for kind in Kind.__members__ if any(kind in pair for pair in pairs)],
         most_duels=MOST_DUELS,
