@@ -18,7 +18,7 @@ from tuner.store.tables import duels, trials
 _PARTS = "submission", "lists", "exports", "pages"
 _PAGES = (
     *("/", "/jobs", "/workers", "/log", "/log?kinds=injective,commReduce&sort=best"),
-    *("/log?show=trials&operator=softmax&sort=slowest", "/trials/30", "/compare?trial=30&trial=31"),
+    *("/log?show=trials&operator=softmax&sort=slowest", "/trials/30", "/compare?trial=30&trial=61"),
     *("/payoff", "/models"),
 )
 

@@ -75,11 +75,15 @@ def _in_bulk(engine: sa.Engine) -> Iterator[sa.Connection]:
     with engine.connect() as connection:
         for setting in _SQLITE_SETTINGS if is_sqlite else _POSTGRESQL_SETTINGS:
             connection.exec_driver_sql(setting)
-        for drop in (*map(sa.schema.DropIndex, indexes), *map(sa.schema.DropConstraint, keys)):
-            connection.execute(drop)
+        for index in indexes:
+            index.drop(connection)
+        for key in keys:
+            connection.execute(sa.schema.DropConstraint(key))
         yield connection
-        for create in (*map(sa.schema.CreateIndex, indexes), *map(sa.schema.AddConstraint, keys)):
-            connection.execute(create)
+        for index in indexes:
+            index.create(connection)
+        for key in keys:
+            connection.execute(sa.schema.AddConstraint(key))
         connection.commit()
     engine.dispose()
 

@@ -89,7 +89,7 @@ def test_an_earlier_database_opens_whole(database_url, revision, tables, new_log
     assert len(listed["fusions"]) == len(before.get("duels", ()))
     assert sum(model["origin"] == "trained" for model in listed["models"]) == len(before.get("models", ()))
     for trial in listed["trials"][:1]:
-        assert get("/v1/trials", operator="sum").json()["items"]
+        assert get("/v1/trials", operator="reshape").json()["items"]
         assert "void" in get(f"/trials/{trial['id']}").text
     assert ("Fusing won" in get("/payoff").text) == bool(listed["fusions"])
     if revision == "0002":

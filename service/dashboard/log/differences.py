@@ -1,5 +1,6 @@
 """Two sources, line beside line."""
 
+import re
 from difflib import SequenceMatcher
 from itertools import zip_longest
 from typing import NamedTuple
@@ -11,6 +12,8 @@ from service.dashboard.highlighting import highlighted
 MOST_LINES = 1500
 """Of each source. Matching takes quadratic time."""
 _CONTEXT = 4
+_NUMBERED = re.compile(r"\b(v|acc|tile|[ik]\d+_)\d+\b")
+"""One more variable would renumber all that follow it."""
 
 
 class Line(NamedTuple):
@@ -25,7 +28,7 @@ class Pair(NamedTuple):
 
 
 def hunks(left: str, right: str, language: str) -> list[list[Pair]]:
-    """The stretches that differ, with a few lines round each. Indentation alone is no difference."""
+    """The stretches that differ, with a few lines round each."""
     sources = [text.split("\n")[:MOST_LINES] for text in (left, right)]
     old, new = (
         [
@@ -34,7 +37,8 @@ def hunks(left: str, right: str, language: str) -> list[list[Pair]]:
         ]
         for lines in sources
     )
-    matcher = SequenceMatcher(None, *([line.strip() for line in lines] for lines in sources))
+    before, after = ([_NUMBERED.sub(r"\1", line.strip()) for line in lines] for lines in sources)
+    matcher = SequenceMatcher(None, before, after)
     return [
         [Pair(tag != "equal", *both) for tag, a, b, c, d in group for both in zip_longest(old[a:b], new[c:d])]
         for group in matcher.get_grouped_opcodes(_CONTEXT)

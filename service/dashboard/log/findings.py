@@ -16,7 +16,7 @@ _BANDS = {
 """Each with its upper end."""
 _FEWEST = 5
 """Duels in a band, for anything to be said of it."""
-_NOTABLE = 1.1
+_NOTABLE = 1.25
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from tuner.lowering.lower import GENERATOR_VERSION, lower
 from tuner.lowering.schedule import Schedule, Unschedulable
 from tuner.store.derived import load_kernels
 from tuner.store.devices import known_rigs
+from tuner.store.operators import operators_in
 from tuner.store.queries import TrialRow
 
 
@@ -47,8 +48,9 @@ def replay(engine: sa.Engine, trial: TrialRow) -> Replay:
     except (Unschedulable, ValueError, LookupError) as error:
         return Replay(trial, kernel, lack=f"Its schedule does not apply to its kernel: {error}")
     printed = cuda._functions if device.target == "cuda" else c._function
-    setup = (printed(f"setup{number}", each, []) for number, each in enumerate(routine.setup))
-    return Replay(trial, kernel, "".join([printed("kernel", routine, []), *setup]).strip())
+    title = ", ".join(sorted(operators_in(kernel)))
+    setup = (printed(f"setup{number}", each, ["set-up"]) for number, each in enumerate(routine.setup))
+    return Replay(trial, kernel, "".join([printed("kernel", routine, [title]), *setup]).strip())
 
 
 def _written(value: object) -> str:
