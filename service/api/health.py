@@ -9,6 +9,7 @@ from workers.tables import jobs
 router = APIRouter(tags=["health"])
 
 
+@router.head("/healthz", include_in_schema=False)
 @router.get("/healthz", responses={200: {"content": {"application/json": {"example": {"status": "ok"}}}}})
 def health(context: AppContext) -> dict[str, str]:
     """Succeeds if the database answers."""

@@ -140,7 +140,7 @@ def test_every_route_is_closed_but_for_the_public_ones(guarded, reader):
             response = guarded(method, path, headers=bearer(reader))
             assert problem(response)[0] == 403
             assert "insufficient_scope" in response.headers["WWW-Authenticate"]
-    assert guarded("GET", "/healthz").status_code == 200
+    assert guarded("GET", "/healthz").status_code == guarded("HEAD", "/healthz").status_code == 200
     assert guarded("GET", "/static/style.css").status_code == 200
     assert guarded("GET", "/static/%2e%2e/metrics").status_code == 404
 
