@@ -211,4 +211,5 @@ def test_every_answer_has_the_security_headers(guarded):
     answers = [guarded("GET", path) for path in ("/healthz", JOB, "/static/style.css", "/static/none")]
     for response in [*answers, guarded("GET", "/", headers=PAGE)]:
         assert response.headers["X-Content-Type-Options"] == "nosniff"
-        assert "frame-ancestors 'none'" in response.headers["Content-Security-Policy"]
+        assert response.headers["X-Frame-Options"] == "DENY"
+        assert "default-src 'none'" in response.headers["Content-Security-Policy"]
