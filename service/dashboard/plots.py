@@ -10,7 +10,11 @@ from tuner.report import Progress, Report
 from tuner.search.anatomy import KernelAnatomy, Roof
 
 _LOG_AXIS = {"type": "log", "exponentformat": "none", "dtick": 1}
-_REFERENCES = {"best": "var(--fuse)", "tvm": "var(--hue-2)", "unfused": "var(--muted)"}
+_REFERENCES = {
+    "unfused": {"color": "var(--line-strong)", "width": 5},  # wide, since TVM's rule often lies on it
+    "tvm": {"color": "var(--hue-2)", "width": 1.5},
+    "best": {"color": "var(--fuse)", "width": 1.5},
+}
 
 
 def curve(history: Sequence[Progress], report: Report | None) -> Figure:
@@ -22,7 +26,7 @@ def curve(history: Sequence[Progress], report: Report | None) -> Figure:
         "y": [point.best_ms for point in points],
         "mode": "lines+markers",
         "line": {"shape": "hv", "dash": "dot", "color": "var(--estimate)"},
-        "marker": {"size": 5},
+        "marker": {"size": 7},
         "hovertemplate": "~%{y:.3g} ms after %{x:.1f} s<extra></extra>",
     }
     end = max((point.elapsed for point in history), default=0)
@@ -32,7 +36,7 @@ def curve(history: Sequence[Progress], report: Report | None) -> Figure:
             "x": [0, end],
             "y": [plan.ms] * 2,
             "mode": "lines",
-            "line": {"color": _REFERENCES[name], "width": 1.5},
+            "line": _REFERENCES[name],
             "hoverinfo": "skip",
         }
         for name, plan in (report.plans.items() if report else ())

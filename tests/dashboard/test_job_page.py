@@ -91,18 +91,17 @@ def test_a_model_is_explored_by_keyboard_and_the_view_is_a_link(page, stored):
     address = stored()
     page.goto(address)
     expect(page.locator(".stats .value")).to_contain_text(["2.00 ms", "3.00", "~1.50", "9"])
-    expect(page.locator(".node.group")).to_have_count(9)  # the verdict that it opens on is in the tenth
-    page.get_by_role("button", name="Zoom in").focus()
-    for key in ("Tab", "Home", "ArrowLeft"):
-        page.keyboard.press(key)
     expect(page.locator(".node.group")).to_have_count(10)
-    for key in ("ArrowDown", "Enter"):
+    page.get_by_role("button", name="Zoom in").focus()
+    for key in ("Tab", "ArrowDown", "Enter"):
         page.keyboard.press(key)
     expect(page.locator(".inspector .reason")).to_have_text("reason 2 of op2")
     expect(page.locator(".inspector .badge")).to_have_text("predicted")
     for key in ("ArrowDown", "ArrowRight"):
         page.keyboard.press(key)
     expect(page.locator(".node.operator .title")).to_have_text(GROUPS[1])
+    page.keyboard.press("ArrowLeft")
+    expect(page.locator(".node.group:focus")).to_contain_text("op3")
 
     page.get_by_role("radio", name="Best").press("ArrowRight")
     expect(page.locator(".node.operator")).to_have_count(30)

@@ -18,9 +18,7 @@ export class Editor {
       ["#text", ".gutter", ".fault", "#attached"].map((selector) => root.querySelector(selector));
     this.invitation = this.area.placeholder;
     this.area.addEventListener("input", () => this.attach(null));
-    this.area.addEventListener("scroll", () => {
-      this.area.parentNode.style.setProperty("--scrolled", `${this.area.scrollTop}px`);
-    });
+    this.area.addEventListener("scroll", () => this.followScroll());
     this.attached.querySelector("button").addEventListener("click", () => {
       this.area.value = "";
       this.area.dispatchEvent(new Event("input", { bubbles: true }));
@@ -76,5 +74,11 @@ export class Editor {
     this.area.setSelectionRange(at, at);
     this.area.focus();
     this.area.scrollTop = line * this.fault.offsetHeight - this.area.clientHeight / 2;
+    this.followScroll();
+    this.fault.scrollIntoView({ block: "nearest" });
+  }
+
+  followScroll() {
+    this.area.parentNode.style.setProperty("--scrolled", `${this.area.scrollTop}px`);
   }
 }

@@ -27,7 +27,7 @@ export class Explorer {
     this.choice = choice ?? this.opening;
     this.root.querySelector(`[value="${this.plan}"]`).checked = true;
     this.listen(scope);
-    this.showPlan(this.drawing.operators.length > MOST_EXPANDED);
+    this.showPlan(this.isModel);
     if (choice && !location.hash) this.root.scrollIntoView({ block: "nearest" });
   }
 
@@ -35,7 +35,14 @@ export class Explorer {
     return this.drawing.plans[this.plan];
   }
 
+  get isModel() {
+    return this.drawing.operators.length > MOST_EXPANDED;
+  }
+
+  /** A model opens at its top, and a small graph on its most telling verdict. */
   get opening() {
+    const first = this.groups.findIndex((group) => group.hue != null);
+    if (this.isModel && first >= 0) return { kind: "group", number: first };
     return this.drawing.opening == null ? {} : { kind: "edge", number: this.drawing.opening };
   }
 
@@ -156,7 +163,7 @@ export class Explorer {
     });
     this.worker.terminate();
     this.canvas.ariaBusy = false;
-    const excuse = model.nodes.length ? "This graph is too large to draw. Its verdicts are below." : "No operators.";
+    const excuse = model.nodes.length ? "This graph could not be laid out. Try collapsing its groups." : "No operators.";
     this.canvas.replaceChildren(this.laidOut ? pictureOf(this.laidOut) : html("p", { class: "muted" }, excuse));
     this.items = [...this.canvas.querySelectorAll(CHOOSABLE)].sort((a, b) => a.dataset.order - b.dataset.order);
     this.mark();

@@ -23,9 +23,11 @@ const sources = (groups) => groups.flatMap((group) => group.kernels).map((kernel
 
 function groupPanel(drawing, group) {
   const inside = (edge) => [edge.from, edge.to].filter((end) => group.operators.includes(end)).length;
+  const types = new Map(drawing.operators.map((operator) => [operator.name, operator.type]));
   return [
     kicker(`Group of ${group.operators.length}${group.name ? ` · ${group.name}` : ""}`),
-    html("h3", {}, name(group.operators.join(", "))),
+    html("h3", {}, group.operators.map((each) => types.get(each) ?? each).join(" + ")),
+    html("p", { class: "muted" }, group.operators.map((each) => [name(each), html("br")])),
     sources([group]),
     verdicts(drawing, "Fused here", (edge) => inside(edge) === 2),
     verdicts(drawing, "At its borders", (edge) => inside(edge) === 1),
