@@ -1,5 +1,6 @@
 """/v1/trials, /v1/fusions and /v1/log. docs/tuning-log.md describes them."""
 
+import json
 from collections import Counter
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
@@ -10,6 +11,8 @@ from pydantic import BaseModel
 
 from service.api.context import AppContext
 from service.api.downloads import MEDIA_TYPES, download
+from service.api.job_examples import page
+from service.api.log_examples import FUSION, TRIAL
 from service.api.paging import DEFAULT_LIMIT, Cursor, Limit, Page
 from service.listings import csv_lines, json_lines
 from tuner.store.exchange.export import export_lines
@@ -59,38 +62,43 @@ class _TrialFile(_Formatted, _Trials): ...
 class _FusionFile(_Formatted, _Fusions): ...
 
 
-def _file_of(*formats: str) -> dict[str, Any]:
-    content: dict[str, object] = {MEDIA_TYPES[format]: {} for format in formats}
+def _file_of(**examples: object) -> dict[str, Any]:
+    content = {MEDIA_TYPES[format]: {"example": example} for format, example in examples.items()}
     return {"response_class": StreamingResponse, "responses": {200: {"content": content}}}
 
 
-@router.get("/trials")
+def _listing_of(kind: type[LogRow], example: dict[str, Any]) -> dict[str, Any]:
+    rows = [kind.model_validate(example)]
+    return _file_of(csv="".join(csv_lines(kind, rows)), json=json.loads("".join(json_lines(rows))))
+
+
+@router.get("/trials", responses={200: page(TRIAL)})
 def get_trials(query: Annotated[_TrialPage, Query()], context: AppContext) -> Page[TrialRow]:
     """Schedules that were compiled, checked and timed, and those that failed."""
     items, cursor = list_trials(context.queue.engine, query, query.sort).page(query.limit, query.cursor)
     return Page(items=items, next=cursor)
 
 
-@router.get("/fusions")
+@router.get("/fusions", responses={200: page(FUSION)})
 def get_fusions(query: Annotated[_FusionPage, Query()], context: AppContext) -> Page[DuelRow]:
     """Edges that were timed fused against split. None is a prediction."""
     items, cursor = list_duels(context.queue.engine, query, query.sort).page(query.limit, query.cursor)
     return Page(items=items, next=cursor)
 
 
-@router.get("/trials/export", **_file_of("csv", "json"))
+@router.get("/trials/export", **_listing_of(TrialRow, TRIAL))
 def export_trials(query: Annotated[_TrialFile, Query()], context: AppContext) -> StreamingResponse:
     """Every trial that matches, as one file."""
     return _export(list_trials(context.queue.engine, query, query.sort), "trials", query.format)
 
 
-@router.get("/fusions/export", **_file_of("csv", "json"))
+@router.get("/fusions/export", **_listing_of(DuelRow, FUSION))
 def export_fusions(query: Annotated[_FusionFile, Query()], context: AppContext) -> StreamingResponse:
     """Every fusion that matches, as one file."""
     return _export(list_duels(context.queue.engine, query, query.sort), "fusions", query.format)
 
 
-@router.get("/log/export", **_file_of("jsonl"))
+@router.get("/log/export", **_file_of(jsonl='{"record":"header","format":1}\n'))
 def export_log(filter: Annotated[LogFilter, Query()], context: AppContext) -> StreamingResponse:
     """What was measured, as JSON Lines for `fusetune log import`."""
 

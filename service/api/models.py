@@ -5,6 +5,8 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query
 
 from service.api.context import AppContext
+from service.api.job_examples import page
+from service.api.log_examples import MODEL
 from service.api.paging import DEFAULT_LIMIT, Cursor, Limit, Page
 from tuner.store.model_list import ModelFilter, list_models
 from tuner.store.models import ModelRow
@@ -18,7 +20,7 @@ class _Models(ModelFilter):
     cursor: Cursor = None
 
 
-@router.get("")
+@router.get("", responses={200: page(MODEL)})
 def get_models(query: Annotated[_Models, Query()], context: AppContext) -> Page[ModelRow]:
     """The stored cost models, with their scores on held-out graphs."""
     items, cursor = list_models(context.queue.engine, query, query.sort, query.limit, query.cursor)

@@ -3,7 +3,7 @@
 A search fills it in as it logs. Imported rows, and those from before schema revision 0006, are caught up here.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import sqlalchemy as sa
 
@@ -29,29 +29,33 @@ def size_of(fused: Sequence[Kernel], split: Sequence[Kernel], device: Device) ->
     return sum(kernel.bytes for kernel in split), work(fused) / work(split)
 
 
-def describe_kernel(connection: sa.Connection, kernel: Kernel) -> None:
-    _describe(connection, kernel.key, operators_in(kernel))
+def describe_kernel(connection: sa.Connection, key: str, operators: Collection[str]) -> None:
+    """Unless another process has."""
+    claim = sa.update(kernels).filter_by(key=key, is_described=None).values(is_described=True)
+    if connection.execute(claim).rowcount and operators:
+        rows = [{"operator": operator, "kernel_key": key} for operator in operators]
+        connection.execute(sa.insert(kernel_operators), rows)
 
 
-def describe_kernels(engine: sa.Engine, among: Sequence[str] | None = None) -> None:
-    """All that lack it, or those with these keys."""
+def describe_kernels(connection: sa.Connection, among: Sequence[str] | None = None) -> None:
+    """All that lack it, or those with these keys. It commits."""
     waiting = sa.select(kernels.c.key).where(kernels.c.is_described.is_(None)).limit(_BATCH)
     waiting = waiting if among is None else waiting.where(kernels.c.key.in_(among))
-    with engine.connect() as connection:
-        while keys := connection.scalars(waiting).all():
-            held = {key: operators_in(kernel) for key, kernel in load_kernels(connection, keys).items()}
-            for key in sorted(keys):  # in one order, or two processes could deadlock
-                _describe(connection, key, held.get(key, ()))
-            connection.commit()
+    while keys := connection.scalars(waiting).all():
+        held = {key: operators_in(kernel) for key, kernel in load_kernels(connection, keys).items()}
+        for key in sorted(keys):  # in one order, or two processes could deadlock
+            describe_kernel(connection, key, held.get(key, ()))
+        connection.commit()
 
 
 def size_duels(engine: sa.Engine, among: Sequence[int] | None = None) -> None:
     """All that lack it, or those with these ids."""
-    waiting = sa.select(duels).where(duels.c.split_bytes.is_(None)).order_by(duels.c.id).limit(_BATCH)
+    rigs = {rig.key: rig.device for rig in known_rigs(engine)}
+    waiting = sa.select(duels).where(duels.c.split_bytes.is_(None), duels.c.device_key.in_(rigs))
+    waiting = waiting.order_by(duels.c.id).limit(_BATCH)
     waiting, last = waiting if among is None else waiting.where(duels.c.id.in_(among)), 0
     with engine.connect() as connection:
         while rows := connection.execute(waiting.where(duels.c.id > last)).all():
-            rigs = {rig.key: rig.device for rig in known_rigs(engine)}
             known = load_kernels(
                 connection, {k for row in rows for k in row.fused_kernels + row.split_kernels}
             )
@@ -79,10 +83,3 @@ def load_kernels(connection: sa.Connection, keys: Iterable[str]) -> dict[str, Ke
         except (ValueError, LookupError, TypeError):
             continue
     return found
-
-
-def _describe(connection: sa.Connection, key: str, operators: Iterable[str]) -> None:
-    claim = sa.update(kernels).filter_by(key=key, is_described=None).values(is_described=True)
-    if connection.execute(claim).rowcount and operators:
-        rows = [{"operator": operator, "kernel_key": key} for operator in operators]
-        connection.execute(sa.insert(kernel_operators), rows)

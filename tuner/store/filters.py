@@ -121,7 +121,7 @@ class TrialFilter(_KeyFilter):
         if connection.dialect.name == "sqlite":  # which keeps no statistics, and would guess
             narrow, terms = _with_odds(narrow, "0.000001"), _with_odds(terms, "0.9")
         if self.operator is not None:
-            describe_kernels(connection.engine)
+            describe_kernels(connection)
             holders = sa.select(kernel_operators.c.kernel_key).filter_by(operator=family_of(self.operator))
             if _has_more(connection, holders, _MANY_KERNELS):
                 terms.append(holders.filter_by(kernel_key=trials.c.kernel_key).exists())

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
+from itertools import count
 from typing import Any
 
 from tuner.errors import InputError
@@ -10,7 +11,7 @@ from tuner.fusion.kernel import Kernel
 from tuner.graph.builder import GraphBuilder
 from tuner.graph.expr import Apply, Const, Load, Lookup, Within
 from tuner.graph.index import Clamp
-from tuner.graph.node import Node, find
+from tuner.graph.node import Node, find, postorder
 from tuner.graph.operators import OPERATORS
 from tuner.graph.reduction import Reduce, Result
 from tuner.graph.stage import Stage
@@ -94,30 +95,28 @@ def _by_window(stage: Stage, reduce: Reduce) -> str | None:
 
 def _outline(stage: Stage) -> str:
     """Its arithmetic alone, with letters for what it loads."""
-    letters: dict[Node, str] = {}
-    parts = [part for part in find(Apply, stage.body) if part.op != "cast"]
-
-    @cache
-    def shown(part: Node) -> str:
-        match part:
-            case Apply(op="cast"):
-                return shown(part.args[0])
-            case Apply(op="max", args=(operand, Const(value=0))) if len(parts) == 1:
-                return f"relu({shown(operand)})"
-            case Apply():
-                return f"{part.op}({listed(part.args)})"
-            case Result():
-                return listed(part.children)
-            case Reduce():
-                return f"{part.reducer.name}[{listed(part.terms)}]"
-            case Load():
-                return letters.setdefault(part, chr(ord("a") + len(letters)))
-        return "number"
+    shown: dict[Node, str] = {}
+    letters = map(chr, count(ord("a")))
+    is_single = sum(part.op != "cast" for part in find(Apply, stage.body)) == 1
 
     def listed(parts: Iterable[Node]) -> str:
-        return ", ".join(map(shown, parts))[:1000]  # shared parts could double it at each level
+        return ", ".join(shown.get(part, "number") for part in parts)[
+            :1000
+        ]  # or shared parts could double it
 
-    return shown(stage.body)
+    for part in postorder([stage.body]):
+        match part:
+            case Apply(op="cast") | Result():
+                shown[part] = listed(part.children)
+            case Apply(op="max", args=(operand, Const(value=0))) if is_single:
+                shown[part] = f"relu({listed([operand])})"
+            case Apply():
+                shown[part] = f"{part.op}({listed(part.args)})"
+            case Reduce():
+                shown[part] = f"{part.reducer.name}[{listed(part.terms)}]"
+            case Load():
+                shown[part] = next(letters)
+    return listed([stage.body])
 
 
 @cache

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, Generic, Literal, TypeVar
+from typing import Generic, Literal, TypeVar
 
 import sqlalchemy as sa
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
 from tuner.store.columns import Instant
 from tuner.store.derived import describe_kernels
@@ -20,38 +20,6 @@ _DERIVED = {
     "target": devices.c.target,
     "threads": devices.c.description["threads"].as_integer(),
     "verdict": DUEL_VERDICT,
-}
-_EXAMPLE: dict[str, Any] = {
-    "id": 812,
-    "created_at": "2025-03-01T12:00:07Z",
-    "device": "AMD EPYC",
-    "target": "cpu",
-    "threads": 2,
-    "device_key": "068a6e9b1b57b8e29e3d4ae28edb856e",
-    "generator_version": 2,
-    "graph_key": "b4987834685c6b784c3cc53603b12a22",
-}
-_TRIAL: dict[str, Any] = _EXAMPLE | {
-    "kernel_key": "3cc8fdac33d12703b9168fa393f8944a",
-    "status": "ok",
-    "ms": 2.13,
-    "steady_ms": 2.09,
-    "schedule": '{"order":["i0","i1"],"vectors":["i1"]}',
-    "detail": None,
-}
-_DUEL: dict[str, Any] = _EXAMPLE | {
-    "producer": "gather",
-    "consumer": "sum",
-    "producer_kind": "injective",
-    "consumer_kind": "commReduce",
-    "how": "inline",
-    "verdict": "fuse",
-    "speedup": 3.5,
-    "low": 3.3,
-    "high": 3.7,
-    "tvm_fuses": False,
-    "fused_kernels": ["452d97b66a2e7d8de4c8b2a847126e34"],
-    "split_kernels": ["3cc8fdac33d12703b9168fa393f8944a", "2e6345923f27b1c5a72def22ebe004e3"],
 }
 
 
@@ -67,8 +35,6 @@ class LogRow(BaseModel):
 
 
 class TrialRow(LogRow):
-    model_config = ConfigDict(json_schema_extra={"examples": [_TRIAL]})
-
     kernel_key: str
     status: str
     ms: float | None
@@ -78,8 +44,6 @@ class TrialRow(LogRow):
 
 
 class DuelRow(LogRow):
-    model_config = ConfigDict(json_schema_extra={"examples": [_DUEL]})
-
     producer: str
     consumer: str
     producer_kind: str
@@ -112,6 +76,8 @@ class Listing(Generic[Row]):
     def page(self, limit: int, cursor: str | None = None) -> tuple[list[Row], str | None]:
         """With the cursor of the next page, if there is one."""
         with self.engine.connect() as connection:
+            if connection.dialect.name == "postgresql":  # a plan for a common value is no good for a rare one
+                connection.exec_driver_sql("SET LOCAL plan_cache_mode = force_custom_plan")
             condition = self.filter.condition(connection, self.table)
             ids, following = self.order.page(connection, condition, limit, cursor)
             found = {row.id: row for row in _rows(connection, self.table, self.kind, ids)}
@@ -131,7 +97,11 @@ class Listing(Generic[Row]):
 
 def list_trials(engine: sa.Engine, filter: TrialFilter, sort: TrialSort = "newest") -> Listing[TrialRow]:
     column = trials.c.created_at if sort in ("newest", "oldest") else trials.c.steady_ms
-    if column is trials.c.created_at and not (filter.since or filter.until):
+    if (
+        engine.dialect.name == "sqlite"
+        and column is trials.c.created_at
+        and not (filter.since or filter.until)
+    ):
         # A bound that every row meets shows SQLite which of its indexes is in this order.
         filter = filter.model_copy(update={"until": datetime.max.replace(tzinfo=UTC)})
     return Listing(engine, trials, TrialRow, filter, Order(column, sort in ("newest", "slowest")))
@@ -149,9 +119,9 @@ def find_trial(engine: sa.Engine, number: int) -> TrialRow | None:
 
 def operators_of(engine: sa.Engine, keys: Sequence[str]) -> dict[str, list[str]]:
     """By the key of each of these kernels."""
-    describe_kernels(engine, keys)
     query = sa.select(kernel_operators).where(kernel_operators.c.kernel_key.in_(keys)).order_by("operator")
     with engine.connect() as connection:
+        describe_kernels(connection, keys)
         rows = connection.execute(query).all()
     return {key: [row.operator for row in rows if row.kernel_key == key] for key in keys}
 

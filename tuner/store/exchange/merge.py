@@ -67,7 +67,8 @@ def import_log(engine: sa.Engine, path: Path | str) -> ImportCounts:
             raise UnavailableError(
                 f"cannot write to the database, so nothing was added: {error.orig}"
             ) from None
-    describe_kernels(engine)
+    with engine.connect() as connection:
+        describe_kernels(connection)
     size_duels(engine)
     return counts
 
