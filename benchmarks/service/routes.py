@@ -76,7 +76,7 @@ def list_times(client: httpx.Client) -> Iterator[tuple[str, Query, float]]:
 
 def exports(client: httpx.Client, server: psutil.Process) -> Iterator[tuple[str, int, float, float, float]]:
     """The route, its lines, their MiB, the seconds, and the server's peak resident MiB."""
-    for path, days in (("/v1/trials/export", (1, 1000)), ("/v1/log/export", (1, 10))):
+    for path, days in (("/v1/trials/export", (1, 30)), ("/v1/log/export", (1, 10))):
         for since in days:
             lines, size, peak, start = 0, 0, 0, time.perf_counter()
             with client.stream("GET", path, params={"since": _days_back(client, since)}) as response:
