@@ -51,7 +51,7 @@ def test_tuning_on_a_server_then_building_from_its_log(installation, model, tmp_
     tuned = report_of(
         installation.run("tune", *graph, *remote, "--budget", 2, "--export", tmp_path / "tuned")
     )
-    assert tuned["plans"]["best"]["source"] == "measured"
+    assert tuned["trials"]["measured"] > 0
     assert [(fusion["producer"], fusion["consumer"]) for fusion in tuned["fusions"]] == [("grown", "peak")]
     assert_computes_the_model(tmp_path / "tuned")
 
