@@ -41,8 +41,6 @@ def test_a_pasted_graph_is_tuned_explained_and_downloaded(page):
     page.get_by_label("Graph", exact=True).fill(pasted(GRAPH))
     page.get_by_label("Budget").fill("3")
     page.get_by_label("Threads").fill("1")
-    page.get_by_text("More options").click()
-    page.get_by_label("Name").fill(GRAPH["name"])
     press(page, "Tune")
     expect(page.locator("#status")).to_have_text("done")
     (row,) = page.request.get(page.url.replace("/jobs/", "/v1/jobs/")).json()["report"]["fusions"]
@@ -64,6 +62,8 @@ def test_a_pasted_graph_is_tuned_explained_and_downloaded(page):
     with zipfile.ZipFile(download.value.path()) as bundle:
         assert shown.strip() in bundle.read("model.c").decode()
 
+    page.get_by_role("link", name="Its trials in the log").click()
+    expect(page.locator("tbody .badge.ok").first).to_be_visible()
     for listing in ("/", "/jobs"):
         page.goto(listing)
         expect(page.get_by_role("link", name=GRAPH["name"])).to_be_visible()
