@@ -111,7 +111,7 @@ def build(
 
 
 def check_request(graph: Graph, inputs: Arrays | None, options: Options, *, tuning: bool) -> None:
-    """Raises at once the InputError that `tune` would, or else `build`."""
+    """Raises at once the InputError that `tune` would, or else `build`. Memory is for the worker to judge."""
     _inputs(graph, inputs)
     if not tuning:
         require_supported(lacks(graph.operations))
@@ -119,7 +119,6 @@ def check_request(graph: Graph, inputs: Arrays | None, options: Options, *, tuni
         Site.described(options)
     flow = Dataflow(graph)
     constraints = constraints_of(flow, options)
-    (require_room_to_check if tuning else require_room_to_run)(flow)
     if constraints.requests:
         with suppress(UnavailableError):  # a worker may have the GPU that is missing here, and will judge
             costs = Site.described(options).costs(flow, rewrites=options.rewrites)
