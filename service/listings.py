@@ -6,6 +6,8 @@ import json
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 
+from pydantic import BaseModel
+
 from service.cli.text import printable
 from tuner.store.queries import LogRow
 
@@ -18,7 +20,7 @@ def json_lines(rows: Iterable[LogRow], has_more: Callable[[], bool] = lambda: Fa
     yield f'\n], "more": {json.dumps(has_more())}}}\n'
 
 
-def csv_lines(kind: type[LogRow], rows: Iterable[LogRow]) -> Iterator[str]:
+def csv_lines(kind: type[BaseModel], rows: Iterable[BaseModel]) -> Iterator[str]:
     line = io.StringIO()
     writer = csv.writer(line, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     values = (list(row.model_dump(mode="json").values()) for row in rows)

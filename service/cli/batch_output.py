@@ -86,7 +86,7 @@ def _figures(report: Report) -> list[str]:
 def _print_csv(summary: Summary) -> None:
     from service.listings import csv_lines  # it brings in the database's libraries
 
-    lines = csv_lines(_CsvRow, map(_csv_row, summary.graphs))  # type: ignore[arg-type]
+    lines = csv_lines(_CsvRow, map(_csv_row, summary.graphs))
     sys.stdout.buffer.write("".join(lines).encode())
     sys.stdout.flush()
 

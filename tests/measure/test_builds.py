@@ -37,9 +37,9 @@ def test_each_program_of_a_shared_library_is_itself(kernels):
 
 
 def test_only_the_program_at_fault_fails_to_compile(kernels, monkeypatch):
-    real, victim = c._function, kernels[0][1].run[0].routine
+    real, victim = c.kernel_source, kernels[0][1].run[0].routine
     monkeypatch.setattr(
-        c, "_function", lambda n, r, *rest: "#error no\n" if r == victim else real(n, r, *rest)
+        c, "kernel_source", lambda n, r, *rest: "#error no\n" if r == victim else real(n, r, *rest)
     )
     with open_lab(compiler(), DEVICE) as lab:
         assert [bool(each.exception()) for each in built_together(lab, kernels[0])] == [False, True, False]

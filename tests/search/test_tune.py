@@ -143,10 +143,10 @@ def miscompile(monkeypatch):
     """Makes the generator print `new` in place of `old` in the kernels that `victim` picks."""
 
     def arrange(victim, old, new):
-        real = c._function
+        real = c.kernel_source
         monkeypatch.setattr(
             c,
-            "_function",
+            "kernel_source",
             lambda n, r, *rest: real(n, r, *rest).replace(old, new if victim(r.kernel) else old),
         )
 
@@ -203,7 +203,7 @@ def test_a_slight_gain_at_the_last_moment_does_not_cost_the_verdicts(simulated, 
 
 def test_a_failure_of_the_machine_does_not_poison_the_log(simulated, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(c, "_function", lambda *_: "#error No space left on device\n")
+        patch.setattr(c, "kernel_source", lambda *_: "#error No space left on device\n")
         with pytest.raises(tuner.TuningError, match="No space left"):
             tuner.tune(bag(), budget=20)
     assert tuner.tune(bag(), budget=20).fusions[0].source == "measured"

@@ -59,7 +59,7 @@ def print_model(
     Those in `nonzeros` are refused unless they are zero outside that mask.
     """
     named = name_routines(program)
-    kernels = "".join(_function(name, routine, covers) for routine, (name, covers) in named.items())
+    kernels = "".join(kernel_source(name, routine, covers) for routine, (name, covers) in named.items())
     return _files(program, {routine: name for routine, (name, _) in named.items()}, kernels, bound, nonzeros)
 
 
@@ -68,7 +68,7 @@ def print_models(programs: Mapping[str, Program]) -> dict[str, str]:
     parts = [_prelude(next(iter(programs.values())))]
     for model, program in programs.items():
         names = {routine: f"{model}_{name}" for routine, (name, _) in name_routines(program).items()}
-        kernels = "".join(_function(name, routine, ()) for routine, name in names.items())
+        kernels = "".join(kernel_source(name, routine, ()) for routine, name in names.items())
         source = _files(program, names, kernels, {}, {}, prelude="")["model.c"]
         parts.append(template("one_of_many.c").substitute(name=model, source=source))
     return {"model.c": "".join(parts), "model.h": ""}
@@ -85,7 +85,7 @@ def print_parts(
         own = {each: f"kernel_{digest}_{n}" for n, each in enumerate((routine, *routine.setup))}
         names |= own
         sources.append(
-            _prelude(program) + "".join(_function(name, r, (), _LINKED) for r, name in own.items())
+            _prelude(program) + "".join(kernel_source(name, r, (), _LINKED) for r, name in own.items())
         )
     declarations = "".join(f"{_signature(name, routine, _LINKED)};\n" for routine, name in names.items())
     return _files(program, names, declarations, bound, nonzeros), list(dict.fromkeys(sources))
@@ -147,7 +147,7 @@ def _signature(name: str, routine: Routine, linkage: str) -> str:
     return f"{linkage} void {name}({', '.join([*_C(routine).parameters(), 'const ft_team *team'])})"
 
 
-def _function(name: str, routine: Routine, covers: Sequence[str], linkage: str = _STATIC) -> str:
+def kernel_source(name: str, routine: Routine, covers: Sequence[str], linkage: str = _STATIC) -> str:
     printer = _C(routine)
     lines = [
         *printer.heading(covers),

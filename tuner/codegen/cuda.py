@@ -116,7 +116,7 @@ def print_model(
             for each in mask_arguments(program, nonzeros)
         ),
         bound="".join(_device_array(number, content) for number, content in embedded.items()),
-        kernels="".join(_functions(name, routine, covers) for routine, (name, covers) in named.items()),
+        kernels="".join(kernel_source(name, routine, covers) for routine, (name, covers) in named.items()),
         addresses="".join(
             f"{INDENT}cudaGetSymbolAddress(&m->constants[{n}].pointer, constant{n});\n" for n in embedded
         ),
@@ -139,7 +139,7 @@ def _passes(name: str, routine: Routine) -> dict[str, Parallel]:
     return {f"{name}_{number}": region for number, region in enumerate(regions)}
 
 
-def _functions(name: str, routine: Routine, covers: Sequence[str]) -> str:
+def kernel_source(name: str, routine: Routine, covers: Sequence[str]) -> str:
     printer = _Cuda(routine)
     parameters = ", ".join([*printer.parameters(), *["char *scratch"] * bool(routine.scratch_bytes)])
     lines = list(printer.heading(covers))
