@@ -17,11 +17,9 @@ from service.connection import PASSING, SHORT_TIMEOUT, Connection
 from tuner.bundle.folder import move_in
 from tuner.errors import InputError, UnavailableError
 from tuner.report import Report
-from workers.job import Job, Submission
+from workers.job import NO_WORKER, Job, Submission
 
 _Answer = TypeVar("_Answer", bound=BaseModel)
-
-_NO_WORKER = "no live worker"
 
 
 @dataclass(frozen=True)
@@ -71,7 +69,7 @@ class Client:
 
     def _require_worker(self, job: Job) -> None:
         """A queue is worth waiting in for any time. The lack of a worker is an outage."""
-        if not (job.waiting or "").startswith(_NO_WORKER):
+        if not (job.waiting or "").startswith(NO_WORKER):
             self._unserved_since.pop(job.id, None)
             return
         waited = time.monotonic() - self._unserved_since.setdefault(job.id, time.monotonic())

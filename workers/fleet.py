@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from pydantic import Field
 
 from workers.clock import Now
+from workers.job import NO_WORKER
 from workers.routing import Demand, Equipment
 from workers.tables import jobs, workers
 
@@ -59,10 +60,13 @@ def why_queued(demand: Demand, fleet: Sequence[WorkerSummary]) -> str:
         return "waiting for an idle worker to pick it up"
     if "busy" in statuses:
         return "every worker that can take it is busy"
-    return f"no live worker can take {demand}"
+    return f"{NO_WORKER} can take {demand}"
 
 
 def why_stalled(job_id: str, fleet: Sequence[WorkerSummary]) -> str | None:
-    """For a running job."""
-    silent = any(worker.job == job_id and not worker.alive for worker in fleet)
-    return "its worker has stopped answering; the next live worker will queue it again" if silent else None
+    """For a running job. Only a live worker puts it back in the queue."""
+    if not any(worker.job == job_id and not worker.alive for worker in fleet):
+        return None
+    if any(worker.alive for worker in fleet):
+        return "its worker has stopped answering; another will queue it again"
+    return f"{NO_WORKER} is left: the job's own has stopped answering"

@@ -70,6 +70,10 @@ class Submission:
         )
 
 
+NO_WORKER = "no live worker"
+"""How `waiting` starts when no queue is to blame. Clients give up on such a job after a while."""
+
+
 class JobSummary(BaseModel):
     """A job without its report."""
 

@@ -192,6 +192,14 @@ def test_the_jobs_of_workers_that_left_or_fell_silent_wait_again(queue):
     assert [(w.id, w.queued) for w in list_workers(queue.engine)] == [("silent", 2), ("alive", 2)]
 
 
+def test_a_job_whose_only_worker_died_says_that_none_is_left(queue):
+    join(queue, "only")
+    job_id = taken(queue, SUBMISSION, "only").job_id
+    assert find_job(queue.engine, job_id).waiting is None
+    execute(queue, workers.update().values(seen_at=LONG_AGO))
+    assert find_job(queue.engine, job_id).waiting.startswith("no live worker")
+
+
 def test_jobs_are_filtered_and_paged_newest_first(queue):
     def listed(**filters):
         found, cursor = list_jobs(queue.engine, JobFilter(**filters), limit=2)
