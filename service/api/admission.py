@@ -7,6 +7,7 @@ import sqlalchemy as sa
 from service.api.context import Context
 from tuner.api import check_request
 from tuner.errors import InputError
+from tuner.frontends.arrays import unpacked_bytes
 from tuner.measure.memory import format_bytes
 from tuner.options import Options
 from tuner.settings import Limits
@@ -27,14 +28,17 @@ def require_budget_within(limits: Limits, task: Task) -> None:
 
 
 def load_within(limits: Limits, submission: Submission) -> "Graph":
+    most, limit = limits.max_tensor_mib * 2**20, f"this service's limit of {limits.max_tensor_mib:.10g} MiB"
+    if (total := sum(map(unpacked_bytes, filter(None, (submission.constants, submission.inputs))))) > most:
+        raise InputError(f"the constants and inputs unpack to {format_bytes(total)}, past {limit}")
     graph = submission.load_graph()
     results = [tensor for operation in graph.operations for tensor in operation.outputs]
     tensors = list(dict.fromkeys([*graph.inputs, *graph.constants, *results]))
-    if (total := sum(tensor.bytes for tensor in tensors)) > limits.max_tensor_mib * 2**20:
+    if (total := sum(tensor.bytes for tensor in tensors)) > most:
         largest = max(tensors, key=lambda tensor: tensor.bytes)
         raise InputError(
-            f"the graph is too large: its tensors take {format_bytes(total)}, past this service's limit of "
-            f"{limits.max_tensor_mib:.10g} MiB; the largest is {largest.name!r}, {format_bytes(largest.bytes)}"
+            f"the graph is too large: its tensors take {format_bytes(total)}, past {limit}; "
+            f"the largest is {largest.name!r}, {format_bytes(largest.bytes)}"
         )
     return graph
 

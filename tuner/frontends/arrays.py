@@ -26,13 +26,14 @@ _SAFETENSORS_TYPES: dict[str, DTypeLike] = {
     "U8": np.uint8,
     "BOOL": np.bool_,
 }
+_ZIP_STARTS = b"PK\3\4", b"PK\5\6"
 _BFLOAT16_IN_NPZ = np.dtype("V2")
 """The format has no name for bfloat16, and NumPy saves it as two opaque bytes."""
 
 
 def read_arrays(data: bytes) -> dict[str, Array]:
     """Dense, row-major and in native byte order, however they were stored."""
-    if data[:4] in (b"PK\3\4", b"PK\5\6"):
+    if data[:4] in _ZIP_STARTS:
         kind, read = ".npz", _read_npz
     elif data[8:9] == b"{":
         kind, read = ".safetensors", _read_safetensors
@@ -47,6 +48,17 @@ def read_arrays(data: bytes) -> dict[str, Array]:
     return {name: np.asarray(array, array.dtype.newbyteorder("="), "C") for name, array in arrays.items()}
 
 
+def unpacked_bytes(data: bytes) -> int:
+    """What the arrays will take, found without unpacking them."""
+    if data[:4] not in _ZIP_STARTS:
+        return len(data)
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            return sum(member.file_size for member in archive.infolist())
+    except Exception as error:  # as in `read_arrays`
+        raise InputError(f"cannot read the .npz file: {error}") from None
+
+
 def _read_safetensors(data: bytes) -> dict[str, Array]:
     arrays: dict[str, Array] = {}
     for name, entry in safetensors.deserialize(data):  # type: ignore[no-untyped-call]
@@ -58,11 +70,9 @@ def _read_safetensors(data: bytes) -> dict[str, Array]:
 
 def _read_npz(data: bytes) -> dict[str, Array]:
     arrays: dict[str, Array] = {}
+    if (size := unpacked_bytes(data)) > psutil.virtual_memory().available:
+        raise InputError(f"the .npz file unpacks to {size / 2**30:.1f} GiB, more than the free memory")
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        if (
-            size := sum(member.file_size for member in archive.infolist())
-        ) > psutil.virtual_memory().available:
-            raise InputError(f"the .npz file unpacks to {size / 2**30:.1f} GiB, more than the free memory")
         for member in archive.infolist():
             name = member.filename.removesuffix(".npy")
             if name == member.filename:
