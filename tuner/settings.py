@@ -10,6 +10,8 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from tuner.errors import InputError
 
 _PREFIX = "FUSETUNE_"
+LARGEST_FILE_MIB = 512
+"""An upload or a bundle is one value in the database. PostgreSQL sends it as hexadecimal text, of at most 1 GiB."""
 
 
 class Limits(BaseSettings):
@@ -17,8 +19,7 @@ class Limits(BaseSettings):
 
     model_config = SettingsConfigDict(env_prefix=_PREFIX, env_ignore_empty=True, allow_inf_nan=False)
 
-    # A file is one value in the database. PostgreSQL sends it as hexadecimal text, of at most 1 GiB.
-    max_upload_mib: float = Field(default=512, gt=0, le=512)
+    max_upload_mib: float = Field(default=LARGEST_FILE_MIB, gt=0, le=LARGEST_FILE_MIB)
     max_budget: float = Field(default=3600, gt=0)
     max_tensor_mib: float = Field(default=8192, gt=0, le=2**40)
     max_queue: int = Field(default=1000, ge=0, le=10**9)

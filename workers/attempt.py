@@ -17,9 +17,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tuner.api import build, tune
-from tuner.errors import FusetuneError
+from tuner.errors import FusetuneError, InputError
 from tuner.report import Progress, Report
-from tuner.settings import Settings
+from tuner.settings import LARGEST_FILE_MIB, Settings
 from tuner.store.database import connect, is_outage
 from workers import lifeline, logs
 from workers.job import Submission
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from tuner.search.anatomy import Anatomy
 
 _PROGRESS_SECONDS = 0.5
+_ZIP_ENTRY_BYTES = 1024
 
 log = logging.getLogger("fusetune.attempt")
 
@@ -47,12 +48,12 @@ class Attempt:
             folder = Path(scratch, "bundle")
             try:
                 report = self._perform(self._claim.submission(), folder)
+                bundle = None if report.unsupported else _zipped(folder)
             except FusetuneError as error:
                 if is_outage(error):
                     raise
                 self._claim.fail(str(error), error.exit_status)
                 return
-            bundle = None if report.unsupported else _zipped(folder)
         patiently(self._record)
         patiently(lambda: self._claim.finish(report, bundle, self._anatomy))
 
@@ -86,10 +87,15 @@ class Attempt:
 
 
 def _zipped(folder: Path) -> bytes:
-    content = io.BytesIO()
+    paths, content = sorted(folder.rglob("*")), io.BytesIO()
+    if (mib := sum(path.stat().st_size + _ZIP_ENTRY_BYTES for path in paths) / 2**20) >= LARGEST_FILE_MIB:
+        raise InputError(
+            f"the bundle takes {mib:.0f} MiB, and a service stores less than {LARGEST_FILE_MIB}; "
+            "run the command without a server"
+        )
     # Most of a large bundle is weights, which barely compress.
     with zipfile.ZipFile(content, "w", zipfile.ZIP_STORED, strict_timestamps=False) as archive:
-        for path in sorted(folder.rglob("*")):
+        for path in paths:
             archive.write(path, path.relative_to(folder))
     return content.getvalue()
 

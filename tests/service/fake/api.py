@@ -122,6 +122,8 @@ def _answer(call, graph, options, export, **received):
     if export is not None:
         Path(export).mkdir(parents=True, exist_ok=True)
         Path(export, "model.c").write_text(f"/* {call} {options['plan']} */")
+        if "bundle_mib" in graph.script:
+            os.truncate(Path(export, "model.c"), graph.script["bundle_mib"] << 20)
     received |= graph.received | {"call": call} | Options.of(**options).model_dump()
     plan = {"kernels": 1, "ms": 2.2, "source": "measured", "groups": [["rows", "total"]]}
     return Report(
