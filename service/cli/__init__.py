@@ -19,6 +19,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
     signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
     try:
         app(arguments, prog_name="fusetune")
+    except SystemExit as ending:
+        # Typer and Rich answer a closed pipe with status 1, which here means a slowdown.
+        if isinstance(ending.__context__, BrokenPipeError):
+            sys.exit(128 + signal.SIGPIPE)
+        raise
     except FusetuneError as error:
         _fail(str(error), error.exit_status)
     except Exception as error:

@@ -193,3 +193,13 @@ def test_a_command_imports_only_what_it_needs(arguments, unwanted):
     imported = set(result.stdout.splitlines()[-1].split())
     assert "service.cli" in imported
     assert not unwanted & imported
+
+
+@pytest.mark.parametrize("options", [[], ["--json"]])
+def test_a_closed_pipe_is_not_taken_for_a_slowdown(options):
+    reader, writer = os.pipe()
+    os.close(reader)
+    environment = {"PYTHONPATH": str(FAKE), "PYTHONUNBUFFERED": "1"}
+    result = subprocess.run([FUSETUNE, "tune", "-", *options], input=b"{}", stdout=writer, env=environment)
+    os.close(writer)
+    assert result.returncode == 141
