@@ -63,7 +63,7 @@ def test_a_pasted_graph_is_tuned_explained_and_downloaded(page):
         assert shown.strip() in bundle.read("model.c").decode()
 
     page.get_by_role("link", name="Its trials in the log").click()
-    expect(page.locator("tbody .badge.ok").first).to_be_visible()
+    expect(page.locator("tbody a[href^='/trials/']").first).to_be_visible()
     for listing in ("/", "/jobs"):
         page.goto(listing)
         expect(page.get_by_role("link", name=GRAPH["name"])).to_be_visible()

@@ -32,7 +32,7 @@ export class Editor {
   }
 
   get graph() {
-    return this.file ?? (this.text.trim() ? new File([this.text], "graph") : null);
+    return this.file ?? (this.text.trim() ? new File([this.text], "") : null);
   }
 
   async open(file) {
