@@ -10,7 +10,7 @@ _LATER_VISITS = 3
 _LOADED = "() => performance.getEntriesByType('navigation')[0].loadEventStart"
 _DRAWN = """() => {
   const inSight = (chart) => chart.getBoundingClientRect().top < innerHeight;
-  const charts = [...document.querySelectorAll(".chart")].filter(inSight);
+  const charts = [...document.querySelectorAll(".chart, .canvas")].filter(inSight);
   const isDone = !document.querySelector("[data-fetch][aria-busy]") && charts.every((c) => c.querySelector("svg"));
   return isDone && performance.now();
 }"""

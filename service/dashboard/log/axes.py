@@ -12,6 +12,8 @@ def logarithmic(
     """With ticks at powers of `base`. Plotly's own would label 0.5 as 5."""
     least, most = min(values, default=1) / 1.15, max(values, default=1) * 1.15
     low, high = floor(log(least, base)), ceil(log(most, base))
+    if high - low < 3:  # fewer than two ticks would lie within the values
+        least, most = base**low, base**high
     step = ceil((high - low) / _MOST_TICKS)
     ticks = [float(base**power) for power in range(low, high + 1) if power % step == 0]
     margin = 0.02 * log10(most / least)
