@@ -21,7 +21,7 @@ demo: .venv/.has-fusetune
 	$(BIN)/"$$@"
 
 test: .venv/.has-test
-	$(BIN)/python -m pytest -n 2 $(ARGS)
+	$(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
 
 lint: .venv/.has-lint .venv/.has-test
 	$(BIN)/ruff check
