@@ -9,16 +9,18 @@ from pathlib import Path
 
 from benchmarks.contest import run_contest
 from benchmarks.folder import Folder
+from benchmarks.footprint import peak_mib
 from benchmarks.gpu import Gpu, measure_gpu
 from benchmarks.machine import allowed_cores, describe_machine
 from benchmarks.markdown import as_markdown
 from benchmarks.results import Results, RowResult, Tuning
-from benchmarks.rows import BASELINES, ROWS
-from benchmarks.systems import OURS, SYSTEMS, rivals
+from benchmarks.rows import BASELINES, MODELS, ROWS
+from benchmarks.systems import ONNX_RUNTIME, OURS, SYSTEMS, rivals
 from benchmarks.tuning import earlier_tuning, tune
 from benchmarks.workload import Workload
 
-BUDGETS = {"cpu": 30, "cuda": 25}
+BUDGETS = {"cpu": 30, "cuda": 25, "model": 300}
+TABLES = {"graph": ROWS, "baseline": BASELINES, "model": MODELS}
 
 
 def main() -> int:
@@ -38,8 +40,9 @@ def main() -> int:
 
 
 def _measure(arguments: argparse.Namespace, work: Path, gpu: Gpu | None) -> Results:
-    target = arguments.target
-    table = BASELINES if arguments.baselines else ROWS
+    target, baselines = arguments.target, arguments.subject == "baseline"
+    budget = arguments.budget or BUDGETS.get(arguments.subject, BUDGETS[target])
+    table = TABLES[arguments.subject]
     workloads = {name: table[name].workload(arguments.ragged, target) for name in arguments.names or table}
     with ThreadPoolExecutor(min(allowed_cores(), 4)) as pool:  # each answer may take gigabytes
         folders = dict(
@@ -53,16 +56,19 @@ def _measure(arguments: argparse.Namespace, work: Path, gpu: Gpu | None) -> Resu
             tunings[name] = earlier_tuning(folder)
         else:
             print(f"Tuning {name}", file=sys.stderr)
-            tunings[name] = tune(folder, arguments.budget or BUDGETS[target], target)
+            tunings[name] = tune(folder, budget, target)
 
     rows = []
     for name, workload in workloads.items():
         print(f"Timing {name}", file=sys.stderr)
-        timings = run_contest(workload, folders[name], rivals(target, arguments.baselines), arguments.rounds)
+        timings = run_contest(workload, folders[name], rivals(target, baselines), arguments.rounds)
         traffic = _traffic_bytes(workload, folders[name]) if gpu and table[name].memory_bound else None
         row = RowResult(
             name=name, sizes=workload.sizes, tuning=tunings[name], timings=timings, traffic_bytes=traffic
         )
+        if arguments.subject == "model":
+            working = (system for system in (OURS, ONNX_RUNTIME) if system in row.fastest_ms())
+            row.peak_mib = {system: peak_mib(workload, folders[name], system) for system in working}
         rows.append(row)
         # Should the run be cut short, these are left.
         print("".join(f"  {system}: {ms:.4f} ms" for system, ms in row.fastest_ms().items()), file=sys.stderr)
@@ -72,7 +78,7 @@ def _measure(arguments: argparse.Namespace, work: Path, gpu: Gpu | None) -> Resu
         gpu=gpu,
         rounds=arguments.rounds,
         ragged=arguments.ragged,
-        baselines=arguments.baselines,
+        baselines=baselines,
         rows=rows,
     )
 
@@ -87,24 +93,31 @@ def _parse_arguments() -> argparse.Namespace:
         prog="python -m benchmarks", description="Tunes each graph, then times its bundle against the peers."
     )
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: all of {', '.join(ROWS)}")
-    parser.add_argument(
-        "--baselines",
-        action="store_true",
-        help=f"time single operators against ONNX Runtime instead: {', '.join(BASELINES)}",
-    )
+    instead = parser.add_mutually_exclusive_group()
+    for subject, what in {
+        "baseline": "single operators against ONNX Runtime",
+        "model": "whole models",
+    }.items():
+        described = f"time {what} instead: {', '.join(TABLES[subject])}"
+        instead.add_argument(
+            f"--{subject}s", dest="subject", action="store_const", const=subject, help=described
+        )
+    parser.set_defaults(subject="graph")
     parser.add_argument("--target", choices=SYSTEMS, default="cpu", help="default: cpu")
-    parser.add_argument("--budget", type=float, help="seconds of tuning per graph (default: 30; 25 for cuda)")
+    parser.add_argument(
+        "--budget", type=float, help="seconds of tuning for each (default: 30; 25 for cuda; 300 for models)"
+    )
     parser.add_argument("--ragged", action="store_true", help="use sizes that no vector width divides")
     parser.add_argument("--rounds", type=int, default=5, help="turns per system (default: 5)")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every figure and report here")
     parser.add_argument("--work", type=Path, metavar="DIR", help="keep graphs, bundles and caches here")
     parser.add_argument("--reuse", action="store_true", help="time the bundles in --work without tuning")
     arguments = parser.parse_args()
-    subject, table = ("baseline", BASELINES) if arguments.baselines else ("graph", ROWS)
+    subject, table = arguments.subject, TABLES[arguments.subject]
     if unknown := [name for name in arguments.names if name not in table]:
         parser.error(f"no {subject} is named {', '.join(unknown)}; choose from {', '.join(table)}")
-    if arguments.baselines and arguments.target != "cpu":
-        parser.error("--baselines needs --target cpu")
+    if subject != "graph" and arguments.target != "cpu":
+        parser.error(f"--{subject}s needs --target cpu")
     if arguments.rounds < 1 or not (arguments.budget is None or arguments.budget > 0):
         parser.error("--rounds and --budget must be positive")
     if arguments.reuse and not arguments.work:

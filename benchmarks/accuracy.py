@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from onnx import numpy_helper
+from onnx import TensorProto, numpy_helper
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 from scipy import special
@@ -34,7 +34,10 @@ class LayerNormalization(OpRun):
 
 def float64_answer(graph: GraphBuilder) -> list[Array]:
     model = graph.model()
-    for tensor in model.graph.initializer:
+    attributes = [attribute for node in model.graph.node for attribute in node.attribute]
+    for cast in (each for each in attributes if (each.name, each.i) == ("to", TensorProto.FLOAT)):
+        cast.i = TensorProto.DOUBLE
+    for tensor in (*model.graph.initializer, *(each.t for each in attributes if each.HasField("t"))):
         tensor.CopyFrom(numpy_helper.from_array(_widened(numpy_helper.to_array(tensor)), tensor.name))
     inputs = {name: _widened(value) for name, value in graph.inputs.items()}
     evaluator = ReferenceEvaluator(model, new_ops=[Erf, LayerNormalization])

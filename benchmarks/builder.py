@@ -1,5 +1,6 @@
 """Writes a benchmark's ONNX graph, and keeps the values that go with it."""
 
+from copy import deepcopy
 from math import prod, sqrt
 from typing import Any
 
@@ -32,6 +33,8 @@ class GraphBuilder:
         self.random = np.random.default_rng(0)
         self.inputs: dict[str, Array] = {}
         self.weights: dict[str, Array] = {}
+        self.ready_made: onnx.ModelProto | None = None
+        """Takes the place of the nodes and weights."""
         self._literals: dict[str, Array] = {}
         self._nodes: list[onnx.NodeProto] = []
 
@@ -57,6 +60,8 @@ class GraphBuilder:
         return name
 
     def model(self) -> onnx.ModelProto:
+        if self.ready_made:
+            return deepcopy(self.ready_made)
         inputs = [
             helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
             for name, value in self.inputs.items()

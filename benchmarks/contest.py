@@ -100,15 +100,7 @@ class _Entrant:
 
 @contextmanager
 def _enter(timing: Timing, workload: Workload, folder: Folder) -> Iterator[_Entrant]:
-    assignment = Assignment(
-        row=workload.name,
-        target=workload.target,
-        ragged=workload.ragged,
-        sizes=workload.sizes,
-        folder=folder.path,
-        system=timing.system,
-        form=timing.form,
-    )
+    assignment = Assignment.of(workload, folder, timing.system, timing.form)
     log = folder.path / f"{timing.system}-{timing.form}.log".lower().replace(" ", "")
     inductor_cache = {"TORCHINDUCTOR_CACHE_DIR": str(folder.path.parent / "inductor")}
     with (

@@ -25,6 +25,10 @@ def _table(results: Results) -> str:
         header.append("Ours / copy bandwidth")
         for cells, row in zip(rows, results.rows, strict=True):
             cells.append(f"{row.gb_per_s / results.gpu.copy_gb_per_s:.0%}" if row.gb_per_s else NOTHING)
+    for system in dict.fromkeys(system for row in results.rows for system in row.peak_mib):
+        header.append(f"{system} (MiB)")
+        for cells, row in zip(rows, results.rows, strict=True):
+            cells.append(f"{row.peak_mib[system]:.0f}" if system in row.peak_mib else NOTHING)
     alignment = ["---"] + ["---:"] * (len(header) - 1)
     return "\n".join(f"| {' | '.join(cells)} |" for cells in [header, alignment, *rows])
 

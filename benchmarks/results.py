@@ -53,6 +53,8 @@ class RowResult(BaseModel):
     timings: list[Timing]
     traffic_bytes: int | None = None
     """Of the inputs, weights and outputs, where they are what bounds the time."""
+    peak_mib: dict[str, float] = {}
+    """For a whole model, by system."""
 
     def fastest_ms(self) -> dict[str, float]:
         """Each system's best form, of those that count."""

@@ -10,9 +10,9 @@ from benchmarks.accuracy import relative_error
 from benchmarks.builder import Array
 from benchmarks.clocks import median_seconds
 from benchmarks.folder import Folder
-from benchmarks.rows import BASELINES, ROWS
+from benchmarks.rows import BASELINES, MODELS, ROWS
 from benchmarks.systems import SYSTEMS, Run, System
-from benchmarks.workload import Sizes, Target
+from benchmarks.workload import Sizes, Target, Workload
 
 
 class Assignment(BaseModel):
@@ -23,6 +23,22 @@ class Assignment(BaseModel):
     folder: Path
     system: str
     form: str
+
+    @staticmethod
+    def of(workload: Workload, folder: Folder, system: str, form: str) -> "Assignment":
+        return Assignment(
+            row=workload.name,
+            target=workload.target,
+            ragged=workload.ragged,
+            sizes=workload.sizes,
+            folder=folder.path,
+            system=system,
+            form=form,
+        )
+
+    @property
+    def workload(self) -> Workload:
+        return (ROWS | BASELINES | MODELS)[self.row].workload(self.ragged, self.target, self.sizes)
 
 
 class Turn(BaseModel, ser_json_inf_nan="constants"):
@@ -35,9 +51,7 @@ def serve(assignment: Assignment) -> None:
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "w")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
 
-    folder = Folder(assignment.folder)
-    row = (ROWS | BASELINES)[assignment.row]
-    workload = row.workload(assignment.ragged, assignment.target, assignment.sizes)
+    folder, workload = Folder(assignment.folder), assignment.workload
     system = SYSTEMS[workload.target][assignment.system]
     run = system.load(workload, folder, assignment.form)
     answer = folder.answer()

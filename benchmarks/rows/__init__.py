@@ -2,6 +2,7 @@
 
 from benchmarks.rows import convolutions, products, reductions, sparse
 from benchmarks.rows.baselines import OPERATORS
+from benchmarks.rows.networks import NETWORKS
 
 ROWS = {
     row.name: row
@@ -25,3 +26,4 @@ ROWS = {
 }
 
 BASELINES = {row.name: row for row in OPERATORS}
+MODELS = {row.name: row for row in NETWORKS}

@@ -26,7 +26,7 @@ def conv_relu_conv(
         return torch.conv2d(torch.conv2d(x, w1).relu_(), w2)
 
     return Forms(
-        torch={"plain": plain, "channels_last": _channels_last(plain)},
+        torch={"plain": plain, "channels_last": channels_last(plain)},
         array=lambda xp, special, x, w1, w2: _conv(xp, xp.maximum(_conv(xp, x, w1), 0), w2),
     )
 
@@ -56,7 +56,7 @@ def conv_bn_relu(g: GraphBuilder, batch: int, channels: int, height: int, width:
         return xp.maximum(_conv(xp, x, w, stride=2, pad=3) + bias[:, None, None], 0)
 
     return Forms(
-        torch={"folded": Prepared(fold, folded), "channels_last": _channels_last(folded, fold)}, array=array
+        torch={"folded": Prepared(fold, folded), "channels_last": channels_last(folded, fold)}, array=array
     )
 
 
@@ -89,10 +89,10 @@ def inverted_residual(
         depthwise = (_windows(xp, wide, 3, pad=1) * w2.reshape(hidden, 9, 1, 1)).sum(2)
         return _conv(xp, (depthwise + b2[:, None, None]).clip(0, 6), w3) + b3[:, None, None] + x
 
-    return Forms(torch={"plain": plain, "channels_last": _channels_last(plain)}, array=array)
+    return Forms(torch={"plain": plain, "channels_last": channels_last(plain)}, array=array)
 
 
-def _channels_last(
+def channels_last(
     run: Callable[..., Any], prepare: Callable[..., Any] = lambda torch, *weights: weights
 ) -> Prepared:
     """`run` in NHWC. Its time includes converting the input to that layout, and the output back."""
