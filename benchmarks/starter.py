@@ -6,6 +6,7 @@ FUSETUNE_HOME=empty python -m benchmarks.starter cpu "fusetune model collect --s
 
 import argparse
 from collections.abc import Sequence
+from math import inf
 
 from tuner.cost.features import FEATURE_VERSION
 from tuner.cost.scores import Scores
@@ -29,7 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     renew_features(engine, options.target)
     export_log(engine, folder / DATA, LogFilter.of(target=options.target))
     gathering = Gathering()
-    gathering.add_export(folder / DATA)
+    gathering.add_export(folder / DATA, up_to=inf)
     evidence = gathering.evidence
     model, forecast = train(evidence)
     rigs = [rig for rig in known_rigs(engine) if rig.device.target == options.target]

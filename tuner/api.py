@@ -22,10 +22,10 @@ from tuner.options import Options
 from tuner.report import OnProgress, Report
 from tuner.search.anatomy import Explain, outline
 from tuner.search.clock import Clock
+from tuner.search.form_notes import sparse_notes, winograd_notes
 from tuner.search.planner import Planner
 from tuner.search.session import Session
 from tuner.search.site import Site
-from tuner.search.sparse_notes import sparse_notes
 
 Arrays = str | Path | bytes | Mapping[str, Array]
 """Arrays by name, or an .npz or .safetensors file, or its content."""
@@ -140,6 +140,7 @@ def _explained_report(session: Session, explain: Explain | None) -> Report:
 def _export(session: Session, folder: Path) -> None:
     program, checked = session.exportable()
     session.notes += sparse_notes(session.flow.graph, session.options.plan, program.pruned)
+    session.notes += winograd_notes(session.options.plan, (launch.routine.schedule for launch in program.run))
     site = session.site
     compiler = site.compiler if site.is_local and isinstance(site.compiler, Compiler) else None
     write_bundle(

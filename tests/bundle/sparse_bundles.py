@@ -37,9 +37,12 @@ X = normal(5, 64, seed=2)
 
 def build_in_form(folder, monkeypatch, wanted=("sparse/4",), **options):
     """Whatever the estimates say."""
-    monkeypatch.setattr(
-        "tuner.lowering.space.forms", lambda kernel: [wanted if wanted in forms(kernel) else ()]
-    )
+
+    def only_that_form(kernel):
+        names = wanted if wanted in forms(kernel) else ()
+        return {names: forms(kernel)[names]}
+
+    monkeypatch.setattr("tuner.lowering.space.forms", only_that_form)
     space_of.cache_clear()
     try:
         return tuner.build(pruned_layer(WEIGHT), folder, **options)

@@ -26,7 +26,7 @@ BUSY_RANGES = {"exp": (-105, 90), "log": (0.25, 4), "tanh": (-10, 10), "erf": (-
 
 
 def cases():
-    for op in [*ULP_BOUNDS, *LIBM_UNARY, *LIBM_BINARY]:
+    for op in [*ULP_BOUNDS, "decay", *LIBM_UNARY, *LIBM_BINARY]:
         arguments, kinds = ("{0}, {1}", ["f32"] * 3) if op in LIBM_BINARY else ("{0}", ["f32"] * 2)
         yield ("vector", op), vector_loop(f"ft_{op}_vf32({arguments})", *kinds)
         yield ("scalar", op), scalar_loop(f"ft_{op}_f32({arguments})", *kinds)
@@ -60,6 +60,16 @@ def assert_within_ulps(got, op, operands, bound):
     ulp = np.ldexp(1.0, np.frexp(np.maximum(np.abs(exact), 2.0**-126))[1] - 24)
     errors = np.abs(got - exact) / ulp
     assert errors.max() <= bound, f"{op}({operands[0][finite][errors.argmax()]})"
+
+
+def test_a_softmax_weight_is_right_beside_the_largest(program):
+    x = -np.abs(sweep("exp", 2**16))
+    got = program.map(("vector", "decay"), "f32", x)
+    with np.errstate(invalid="ignore"):
+        exact = np.exp(x.astype(np.float64))
+    np.testing.assert_allclose(got, exact, rtol=0, atol=2e-7)
+    np.testing.assert_allclose(got, exact, rtol=2e-6, atol=2.0**-126)
+    assert (got[x == 0] == 1).all() and (got[x < -104] == 0).all()
 
 
 @pytest.mark.parametrize("op", ULP_BOUNDS)

@@ -26,17 +26,22 @@ def test_what_cannot_be_learned_scores_as_chance_and_gets_wide_intervals():
     evidence = world(200, lambda chance, _: chance.choice([1, 4, 3, 1.3]))
     model, forecast = train(evidence)
     held_out, seen = Scores.of(forecast, evidence), Forecast.of(model, evidence)
-    unseen_fit, seen_fit = (
-        np.corrcoef(each.speedups[1], evidence.speedups)[0, 1] for each in (forecast, seen)
-    )
-    assert unseen_fit < 0.15 and seen_fit > 0.25
+
+    def fit(speedups):
+        return np.corrcoef(speedups, evidence.speedups)[0, 1]
+
+    unseen_fit, seen_fit = (fit(evidence.speedups_given(each.kernels[1])) for each in (forecast, seen))
+    assert max(unseen_fit, fit(forecast.speedups[1])) < 0.15 and seen_fit > 0.25
     assert held_out.intervals["drafts"].coverage >= 0.9 and held_out.intervals["drafts"].decided < 0.3
 
 
 def test_intervals_are_narrow_where_the_model_is_sure():
     evidence = world(300, lambda chance, mark: chance.lognormvariate(0, 0.6 if mark > 0.5 else 0.01))
     forecast = train(evidence)[1]
-    widths, is_wild = (forecast.above - forecast.below)[1], evidence.fused @ evidence.sketches[:, _HALO] > 0.5
+    widths, is_wild = (
+        (forecast.above - forecast.below)[1],
+        evidence.fused.total(evidence.sketches[:, _HALO]) > 0.5,
+    )
     assert np.median(widths[is_wild]) > 3 * np.median(widths[~is_wild])
     assert 0.91 <= Scores.of(forecast, evidence).intervals["drafts"].coverage <= 0.99
 

@@ -133,7 +133,7 @@ def test_forms_are_named_after_blocks_that_pad_little(keys, sizes):
     assert names(case) == [f"online/{size}" for size in sizes]
     for size in sizes:
         kernel = case.forms[f"online/{size}",]
-        assert kernel.stages[-2].output.shape == (3, -(-keys // size))
+        assert kernel.stages[-2].output.shape == ((3,) if size == keys else (3, -(-keys // size)))
         assert ("<=" in str(kernel)) == (keys % size != 0)
 
 

@@ -167,7 +167,8 @@ def test_a_constant_is_packed_at_load_and_an_input_in_each_run():
 
 def test_lanes_along_filters_store_rows_of_pixels():
     plan = planner_of(graph_of(lambda g: conv(g, g.input("x", [1, 64, 16, 16]), 64, 3))).baselines["fused"]
-    source = c.print_model(program_of(plan, AVX512))["model.c"]
+    direct = program_of(plan, AVX512, lambda kernel: space_of(kernel, AVX512).starts_of(())[0].schedule)
+    source = c.print_model(direct)["model.c"]
     assert "ft_zip_low" in source and "strided" not in source
 
 

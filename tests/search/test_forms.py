@@ -96,5 +96,17 @@ def test_a_tile_of_the_padded_copy_is_a_tile_of_what_it_copies():
 
 
 def test_the_cost_of_tiling_a_convolution_is_called_a_halo():
-    row = rows_of(tuner.predict(convolutions(padding=0), threads=16))["relu", "second"]
-    assert "recomputes the halo round each tile" in row.reason
+    row = rows_of(tuner.predict(convolutions(padding=0), threads=16, rewrites=False))["relu", "second"]
+    assert "recomputes the halo round each tile" in row.reason and "Winograd" not in row.reason
+
+
+def test_winograd_is_named_where_it_runs_and_where_a_chain_rules_it_out():
+    graph = convolutions(padding=1, channels=64, size=56)
+    report = tuner.predict(graph)
+    assert "rules out Winograd's form" in rows_of(report)["relu", "second"].reason
+    assert report.plans["best"].kernels == 2
+    assert [note.partition(",")[0] for note in report.notes] == [
+        "the best plan runs convolutions in Winograd's form"
+    ]
+    assert "Winograd" not in rows_of(report)["first", "relu"].reason
+    assert not tuner.predict(graph, rewrites=False).notes

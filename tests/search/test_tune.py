@@ -193,12 +193,12 @@ def test_a_verdict_never_contradicts_the_best_plan(simulated):
     assert report.fusions[0].verdict == "tie" and "another timing disagreed" in report.fusions[0].reason
 
 
-def test_a_slight_gain_at_the_last_moment_does_not_cost_the_verdicts(simulated, monkeypatch):
+def test_a_quicker_whole_plan_is_taken_even_at_the_last_moment(simulated, monkeypatch):
     monkeypatch.setattr(Finals, "_can_start_over", lambda _: False)
     simulated.ms = lambda program: 0.94 if len(program.run) == 2 else 1
     report = tuner.tune(bag(), budget=20)
-    assert (report.plans["best"].kernels, report.fusions[0].verdict) == (1, "fuse")
-    assert "unfused, tvm read quicker than best" in report.notes[0]
+    assert (report.plans["best"].kernels, report.fusions[0].verdict) == (2, "tie")
+    assert report.plans["best"].ms == report.plans["unfused"].ms < report.plans["fused"].ms
 
 
 def test_a_failure_of_the_machine_does_not_poison_the_log(simulated, monkeypatch):

@@ -45,9 +45,8 @@ def test_the_starter_is_loaded_once_however_many_ask(store):
 def test_the_starter_has_its_data_and_no_kernel_of_the_benchmark():
     passed = [r for r in records() if r["record"] == "trial" and r["status"] == "ok"]
     assert len(passed) == starter_for("cpu").card.trained_on >= 15_000
-    assert {(r["feature_version"], r["generator_version"]) for r in passed} == {
-        (FEATURE_VERSION, GENERATOR_VERSION)
-    }
+    assert {r["feature_version"] for r in passed} == {FEATURE_VERSION}
+    assert max(r["generator_version"] for r in passed) == GENERATOR_VERSION
     assert DATA.stat().st_size < 10**7
     known = {record["kernel_key"] for record in passed}
     for row in ROWS.values():
@@ -114,7 +113,7 @@ def test_trials_that_name_no_graph_are_held_out_together(store, tmp_path):
 
 def test_the_starters_graphs_are_those_that_its_command_draws():
     keys = dict.fromkeys(record["graph_key"] for record in records() if "graph_key" in record)
-    assert list(keys)[:20] == [Dataflow(drawn_graph(seed)).key for seed in range(20)]
+    assert {Dataflow(drawn_graph(seed)).key for seed in (*range(10), *range(2000, 2010))} <= keys.keys()
 
 
 @on("postgresql")

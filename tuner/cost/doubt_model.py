@@ -1,66 +1,46 @@
-"""Learns how far off a predicted speed-up may be, downward and upward.
+"""Learns how far off a predicted speed-up may be: inward, which is toward 1, and outward.
 
 Adding a relu is a surer thing than chaining two products, and a large gain is more often larger than smaller.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from tuner.cost import kernel_model
+from tuner.cost.contest_features import NAMES as CONTEST_NAMES
 from tuner.cost.trees import Trees
 from tuner.graph.tensor import Array
 
-NAMES = (
-    "usual_error",
-    "upward",
-    "speedup",
-    "speedup_size",
-    "heaviest_share",
-    "heaviest_over_fused",
-    "unlikeness",
-    *(f"fused_{name}" for name in kernel_model.NAMES),
-)
-SPEEDUP = NAMES.index("speedup")
+NAMES = ("usual_error", "outward", "verdict", "verdict_size", *CONTEST_NAMES)
 _USUAL_ERROR = -3.0
-_LEAST_ERROR = 0.02
+_LEAST_ERROR = 0.05
 
 
-def contest_row(rows: Array, times: Array, fused: Sequence[int], split: Sequence[int]) -> Array:
-    """`fused` and `split` number the kernels' `rows` and predicted `times`."""
-    fused_ms, split_ms = (np.exp2(times[list(side)]) for side in (fused, split))
-    heaviest_fused, heaviest_split = fused[int(fused_ms.argmax())], split[int(split_ms.argmax())]
-    speedup = np.log2(split_ms.sum() / fused_ms.sum())
-    one, other = rows[heaviest_fused], rows[heaviest_split]
-    leading = [
-        _USUAL_ERROR,
-        0,
-        speedup,
-        abs(speedup),
-        split_ms.max() / split_ms.sum(),
-        times[heaviest_split] - times[heaviest_fused],
-        (np.abs(one - other) > 0.1 * (np.abs(one) + np.abs(other)) + 0.02).sum(),
-    ]
-    return np.hstack([leading, one], dtype=np.float32)
+def directions(predicted: Array) -> Array:
+    """Signs: a row for inward, and one for outward."""
+    outward = np.where(predicted > 0, 1, -1)
+    return np.stack([-outward, outward])
 
 
-def fit_doubt(rows: Array, errors: Array) -> Trees:
-    sizes = np.maximum(np.concatenate([-errors, errors]), 0) + _LEAST_ERROR
+def fit_doubt(contests: Array, predicted: Array, measured: Array) -> Trees:
+    sizes = np.maximum(directions(predicted) * (measured - predicted), 0).ravel() + _LEAST_ERROR
 
-    def loss(predicted: Array) -> tuple[Array, Array]:
-        return np.maximum(1 - sizes / np.exp2(predicted), -5), np.ones_like(sizes)
+    def loss(expected: Array) -> tuple[Array, Array]:
+        return np.maximum(1 - sizes / np.exp2(expected), -5), np.ones_like(sizes)
 
-    return Trees.fit(
-        _both_ways(rows), NAMES, loss, 100, {"max_depth": 4, "eta": 0.06, "min_child_weight": 40}
-    )
-
-
-def doubts(trees: Trees, rows: Array) -> Array:
-    """The mean errors to expect: a row for downward, and one for upward."""
-    return np.exp2(trees.log_ms(_both_ways(rows))).reshape(2, -1)
+    settings = {"max_depth": 4, "eta": 0.08, "min_child_weight": 60}
+    return Trees.fit(_both_ways(contests, predicted), NAMES, loss, 80, settings)
 
 
-def _both_ways(rows: Array) -> Array:
-    both = np.vstack([rows, rows])
-    both[len(rows) :, NAMES.index("upward")] = 1
-    return both
+def doubts(trees: Trees, contests: Array, predicted: Array) -> Array:
+    """The mean errors to expect: a row for inward, and one for outward."""
+    return np.exp2(trees.log_ms(_both_ways(contests, predicted))).reshape(2, -1)
+
+
+def interval_ends(predicted: Array, distances: Array) -> Array:
+    """A row of lower ends and one of upper ends, from the distances inward and outward."""
+    return np.sort(predicted + directions(predicted) * distances, axis=0)
+
+
+def _both_ways(contests: Array, predicted: Array) -> Array:
+    verdict, outward = np.tile(predicted, 2), np.repeat([False, True], len(predicted))
+    leading = np.stack([np.full_like(verdict, _USUAL_ERROR), outward, verdict, abs(verdict)], 1)
+    return np.hstack([leading, np.tile(contests, (2, 1))], dtype=np.float32)

@@ -13,6 +13,7 @@ from scipy.sparse.csgraph import connected_components
 
 from tuner.cost.kernel_features import KernelFeatures
 from tuner.cost.schedule_features import ScheduleFeatures
+from tuner.cost.sides import Side, summed_speedups
 from tuner.cost.trees import matrix
 from tuner.graph.tensor import Array
 
@@ -55,9 +56,9 @@ class Evidence:
     """A number for the graph. Graphs that share a kernel share it, so that holding one out leaks nothing."""
     oldest: Array
 
-    fused: csr_array
-    """This and the rest: a row for each duel. How often it runs each kernel."""
-    split: csr_array
+    fused: Side
+    """This and the rest: a row for each duel."""
+    split: Side
     speedups: Array
     tvm_fuses: Array
 
@@ -67,9 +68,8 @@ class Evidence:
         duels = [b for b in bouts if b.fused and b.split and all(k in numbers for k in (*b.fused, *b.split))]
         trials = [(number, *trial) for number, each in enumerate(timed.values()) for trial in each.trials]
 
-        def side(keys_of_each: Iterable[Sequence[Hashable]]) -> csr_array:
-            cells = [(row, numbers[key]) for row, keys in enumerate(keys_of_each) for key in keys]
-            return _counting(cells, (len(duels), len(timed)))
+        def side(keys_of_each: Iterable[Sequence[Hashable]]) -> Side:
+            return Side.of([[numbers[key] for key in keys] for keys in keys_of_each])
 
         links = [(each.graph, each.graph) for each in timed.values()]
         links += [(duel.graph, timed[key].graph) for duel in duels for key in (*duel.fused, *duel.split)]
@@ -93,7 +93,7 @@ class Evidence:
 
     @property
     def graphs_with_duels(self) -> int:
-        return len(np.unique(self.families[self.fused.indices]))
+        return len(np.unique(self.families[self.fused.kernels[:, 0]]))
 
     @cached_property
     def first(self) -> Array:
@@ -105,12 +105,11 @@ class Evidence:
         return np.asarray(np.minimum.reduceat(of_trials, self.first)) if len(of_trials) else of_trials
 
     def speedups_given(self, kernel_times: Array) -> Array:
-        ms = np.exp2(kernel_times)
-        return np.asarray(np.log2((self.split @ ms) / (self.fused @ ms)))
+        return summed_speedups(self.fused, self.split, kernel_times)
 
     def duels_within(self, kernels: Array) -> Array:
         """`kernels` and the result are masks."""
-        return np.asarray((self.fused + self.split) @ ~kernels == 0)
+        return np.asarray(self.fused.total(~kernels) + self.split.total(~kernels) == 0)
 
     def within(self, kernels: Array) -> Evidence:
         """`kernels` is a mask."""
@@ -122,8 +121,8 @@ class Evidence:
             self.sketches[kernels],
             self.families[kernels],
             self.oldest[kernels],
-            self.fused[duels][:, kernels],
-            self.split[duels][:, kernels],
+            self.fused.within(duels, kernels),
+            self.split.within(duels, kernels),
             self.speedups[duels],
             self.tvm_fuses[duels],
         )
@@ -134,13 +133,9 @@ class Evidence:
         return [ranks % count == fold for fold in range(min(count, self.graphs))]
 
 
-def _counting(cells: Sequence[tuple[int, int]], shape: tuple[int, int]) -> csr_array:
-    rows, columns = np.array(cells, int).reshape(-1, 2).T
-    return csr_array((np.ones(len(cells)), (rows, columns)), shape=shape)
-
-
 def _families(links: Sequence[tuple[str, str]]) -> dict[str, int]:
     names = sorted({graph for link in links for graph in link}, key=lambda name: (crc32(name.encode()), name))
     numbers = {name: number for number, name in enumerate(names)}
-    joined = _counting([(numbers[one], numbers[other]) for one, other in links], (len(names), len(names)))
+    ends = np.array([(numbers[one], numbers[other]) for one, other in links], int).reshape(-1, 2).T
+    joined = csr_array((np.ones(len(links)), tuple(ends)), shape=(len(names), len(names)))
     return dict(zip(names, connected_components(joined, directed=False)[1] if names else (), strict=True))

@@ -1,7 +1,8 @@
 """What the model sees of a kernel before it has a schedule."""
 
 from collections.abc import Iterable, Sequence
-from math import ceil, log2, prod
+from dataclasses import replace
+from math import ceil, log2, prod, sqrt
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from tuner.cost.sketch import sketch_of
 from tuner.cost.sketch.instructions import Product
 from tuner.cost.sketch.steps import long_dimensions
 from tuner.fusion.kernel import Kernel
+from tuner.fusion.rewrites.winograd import winograd_saving
 from tuner.graph.tensor import Shape, Tensor
 from tuner.target.device import CACHE_LINE, Device
 
@@ -23,6 +25,7 @@ class KernelFeatures(NamedTuple):
     estimate_log_ms: float  # from the sketch and the device's rates; the model learns to correct it
     compute_share: float  # of the estimate
     memory_share: float
+    reading_log_ms: float  # for one core to read the inputs and outputs from the last cache
     arithmetic: float  # this and the next sixteen: issue slots per unit of the estimate
     multiply_adds: float
     library_calls: float
@@ -56,6 +59,7 @@ class KernelFeatures(NamedTuple):
     reread_over_l1: float
     shared_inputs_over_l2: float
     data_over_l2: float
+    data_over_one_l2: float
     data_over_l3: float
     written_share: float
     final_share: float
@@ -70,6 +74,7 @@ class KernelFeatures(NamedTuple):
     stages: float
     nests: float
     products: float
+    winograd_saving: float
     inner_products: float  # the share of multiply-adds whose results another reduction reads
     product_terms: float  # this and the rest: of the largest product
     product_window: float
@@ -82,13 +87,20 @@ class KernelFeatures(NamedTuple):
     product_density: float
 
 
-def kernel_features(kernel: Kernel, device: Device) -> KernelFeatures:
+def kernel_features(
+    kernel: Kernel, device: Device, *, sparse: bool = True, winograd: bool = True
+) -> KernelFeatures:
+    """The flags say which of its forms may run."""
+    if kernel.structure and not sparse:
+        kernel = replace(kernel, key=f"{kernel.key} dense", structure={})
+    saving = winograd_saving(kernel) if winograd and not device.limits else 1
     sketch, rates, lanes = sketch_of(kernel, device.lanes), device.roofline, device.lanes
     work, tasks = sketch.instructions, sketch.tasks
     threads = device.threads if work.done >= _WORK_WORTH_THREADS else 1
     data, done, needed = kernel.bytes or 1, work.done or 1, work.needed or 1
     serial = tasks.unshared / done * (tasks.unshared < done)
-    compute = (work.issues + work.loop_starts) / rates.issues_per_us * (serial + (1 - serial) / threads)
+    issues = work.issues / sqrt(saving)  # the transforms take back part of it
+    compute = (issues + work.loop_starts) / rates.issues_per_us * (serial + (1 - serial) / threads)
     memory = data / _bytes_per_us(data, threads, device) / threads
     total = max(compute, memory) + 0.3 * min(compute, memory) + _CALL_US + rates.fork_us * (threads > 1)
     slots = total * rates.issues_per_us * threads
@@ -106,6 +118,7 @@ def kernel_features(kernel: Kernel, device: Device) -> KernelFeatures:
             log2(total / 1000),
             compute / total,
             memory / total,
+            log2(data / rates.l3_bytes_per_us / 1000),
             *[count / slots for count in counts],
             _log(done / needed),
             _log(work.done_inlined / needed),
@@ -123,6 +136,7 @@ def kernel_features(kernel: Kernel, device: Device) -> KernelFeatures:
             _log(tasks.reread_bytes / device.l1_bytes),
             _log(tasks.shared_bytes / device.l2_bytes),
             _log(data / device.l2_bytes / threads),
+            _log(data / device.l2_bytes),
             _log(data / device.l3_bytes),
             _bytes(kernel.outputs) / data,
             _bytes(kernel.final) / data,
@@ -137,6 +151,7 @@ def kernel_features(kernel: Kernel, device: Device) -> KernelFeatures:
             len(kernel.wiring),
             work.nests,
             len(work.products),
+            saving,
             *(_of_products(work.products, kernel, device) if work.products else _NO_PRODUCT),
         ]
     )

@@ -50,9 +50,9 @@ def fit_kernels(evidence: Evidence, schedule_times: Array) -> Trees:
         stakes = _WEIGHT_OF_DUELS * trust(misses, _USUAL_ERROR_OF_DUELS)
         gradient, curvature = weights * errors, weights
         for sign, side in ((1, evidence.split), (-1, evidence.fused)):
-            shares = stakes / (side @ ms)
-            gradient = gradient + sign * ms * (side.T @ (shares * misses))
-            curvature = curvature + ms * (side.T @ shares)
+            shares = stakes / side.total(ms)
+            gradient = gradient + sign * ms * side.spread(shares * misses, len(ms))
+            curvature = curvature + ms * side.spread(shares, len(ms))
         return gradient, curvature
 
     def loss(predicted: Array) -> tuple[Array, Array]:

@@ -1,14 +1,18 @@
-"""The cost model: three sets of trees, for schedules, for kernels, and for the doubt of a verdict."""
+"""The cost model: trees for schedules, for kernels, for the contests between those, and for the doubt of a verdict."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import count
 
 import numpy as np
 
-from tuner.cost.doubt_model import SPEEDUP, contest_row, doubts
+from tuner.cost.contest_features import contest_rows
+from tuner.cost.contest_model import speedups
+from tuner.cost.doubt_model import doubts, interval_ends
 from tuner.cost.kernel_features import kernel_features
 from tuner.cost.kernel_model import drafted_rows, sketched_rows
 from tuner.cost.schedule_features import schedule_features
+from tuner.cost.sides import Side
 from tuner.cost.trees import Trees
 from tuner.fusion.kernel import Kernel
 from tuner.graph.tensor import Array
@@ -32,18 +36,27 @@ class Outlook:
 class CostModel:
     schedules: Trees
     kernels: Trees
+    contests: Trees
     doubt: Trees
     reach: tuple[float, float]
-    """In units of the doubt: how far below and above a predicted speed-up 95% of the held-out ones lay."""
+    """In units of the doubt: how far inward and outward of a predicted speed-up 95% of the held-out ones lay."""
     trained_on: int
     id: int | None = None
     """In the store."""
 
     def outlooks(
-        self, kernels: Sequence[Kernel], starts: Sequence[Draft | None], device: Device
+        self,
+        kernels: Sequence[Kernel],
+        starts: Sequence[Draft | None],
+        device: Device,
+        *,
+        rewrites: bool = True,
     ) -> list[Outlook]:
         """From their sketches, and from the likeliest start of each that was drafted."""
-        sketches = np.array([kernel_features(kernel, device) for kernel in kernels], np.float32)
+        sketches = np.array(
+            [kernel_features(kernel, device, sparse=rewrites, winograd=rewrites) for kernel in kernels],
+            np.float32,
+        )
         rows = sketched_rows(sketches)
         if any(drafted := [start is not None for start in starts]):
             drafts = _rows_of([start for start in starts if start], device)
@@ -52,13 +65,18 @@ class CostModel:
 
     def speedups(self, contests: Sequence[tuple[Sequence[Outlook], Sequence[Outlook]]]) -> list[Ratio]:
         """Each contest is its fused kernels and its split ones."""
-        rows = np.array([_row_of(fused, split) for fused, split in contests])
-        ends = np.exp2([rows[:, SPEEDUP], *self.intervals(rows)])
-        return [Ratio(value=value, low=low, high=high) for value, low, high in ends.T.tolist()]
+        seen = [each for contest in contests for side in contest for each in side]
+        numbers = count()
+        numbered = [[[next(numbers) for _ in side] for side in contest] for contest in contests]
+        rows, times = np.array([each.row for each in seen]), np.log2([each.ms for each in seen])
+        verdicts = self.verdicts(contest_rows(rows, times, *map(Side.of, zip(*numbered, strict=True))))
+        return [Ratio(value=value, low=low, high=high) for value, low, high in np.exp2(verdicts).T.tolist()]
 
-    def intervals(self, contest_rows: Array) -> Array:
-        """In logarithms: a row of lower ends, and one of upper ends."""
-        return np.asarray(contest_rows[:, SPEEDUP] + np.vstack(self.reach) * doubts(self.doubt, contest_rows))
+    def verdicts(self, contests: Array) -> Array:
+        """In logarithms: a row of speed-ups, one of their intervals' lower ends, and one of upper ends."""
+        middle = speedups(self.contests, contests)
+        distances = np.vstack(self.reach) * doubts(self.doubt, contests, middle)
+        return np.vstack([middle, interval_ends(middle, distances)])
 
 
 def schedule_ms(trees: Trees | None, drafts: Sequence[Draft], device: Device) -> list[float]:
@@ -70,9 +88,3 @@ def schedule_ms(trees: Trees | None, drafts: Sequence[Draft], device: Device) ->
 
 def _rows_of(drafts: Sequence[Draft], device: Device) -> Array:
     return np.array([schedule_features(draft, device) for draft in drafts], np.float32)
-
-
-def _row_of(fused: Sequence[Outlook], split: Sequence[Outlook]) -> Array:
-    both = [*fused, *split]
-    rows, times = np.array([each.row for each in both]), np.log2([each.ms for each in both])
-    return contest_row(rows, times, range(len(fused)), range(len(fused), len(both)))

@@ -1,8 +1,10 @@
 """What the model sees of a scheduled kernel. Sizes and times are relative, so that they carry between machines."""
 
+from collections.abc import Collection, Sequence
 from math import ceil, log2, prod
 from typing import NamedTuple
 
+from tuner.graph.tensor import Tensor
 from tuner.lowering.space import Draft
 from tuner.target.device import Device
 
@@ -13,7 +15,7 @@ class ScheduleFeatures(NamedTuple):
     cache_share: float
     memory_share: float
     overhead_share: float
-    arithmetic: float  # this and the next twenty: issue slots per unit of the estimate
+    arithmetic: float  # this and the next twenty-four: issue slots per unit of the estimate
     library_calls: float
     shuffles: float
     moves: float
@@ -34,12 +36,16 @@ class ScheduleFeatures(NamedTuple):
     lane_indices: float
     l1_miss_runs: float
     l2_miss_runs: float
+    divisions: float
+    polynomials: float
+    selections: float
+    scalar: float
     recomputation: float  # work over that of the stages one by one
     repeated: float  # the share of the work that no task owns
     lane_use: float  # elements per arithmetic instruction, over the lanes
     register_use: float  # accumulators over registers
     code_log_size: float
-    hot_share: float  # this and the next eight: of the loop with most work
+    hot_share: float  # this and the next ten: of the loop with most work
     hot_steps: float
     hot_body: float
     hot_lanes: float
@@ -48,11 +54,15 @@ class ScheduleFeatures(NamedTuple):
     hot_tails: float
     hot_over_l1: float
     hot_outer_over_l1: float
+    hot_chain: float  # the longest, of operations that wait for each other
+    hot_chain_share: float
     scratch_over_l1: float
     data_over_l2: float  # inputs and outputs, over all threads' private caches
     data_over_l3: float
     written_share: float  # of those bytes
     constant_share: float
+    strayed_reads: float  # the share of the changing inputs that threads divide in an unusual way
+    strayed_writes: float
     l1_misses_over_data: float
     l2_misses_over_data: float
     run_log_bytes: float  # the typical contiguous stretch fetched from beyond L2
@@ -72,6 +82,7 @@ class ScheduleFeatures(NamedTuple):
     packs: float
     sparse: float
     online: float
+    winograd: float
     teams: float  # on a GPU: the threads that share a task
     block_threads: float
 
@@ -85,6 +96,7 @@ def schedule_features(draft: Draft, device: Device) -> ScheduleFeatures:
         *(work.stalls, work.spills, work.loop_steps, work.loop_starts),
         *(fine.stores, fine.strided_stores, fine.tile_moves, fine.broadcasts, fine.unaligned, fine.partial),
         *(fine.lane_guards, fine.other_guards, fine.lane_indices, work.l1_miss_runs, work.l2_miss_runs),
+        *(fine.arithmetic[kind] for kind in ("divisions", "polynomials", "selections", "scalar")),
     )
     return ScheduleFeatures._make(
         [
@@ -105,11 +117,15 @@ def schedule_features(draft: Draft, device: Device) -> ScheduleFeatures:
             fine.hot_tails,
             fine.hot_footprint / device.l1_bytes,
             fine.hot_outer_footprint / device.l1_bytes,
+            fine.hot_chain,
+            fine.hot_chain / max(fine.hot_body, 1),
             work.scratch_bytes / device.l1_bytes,
             data / (device.l2_bytes * work.threads),
             data / device.l3_bytes,
             sum(tensor.bytes for tensor in kernel.outputs) / data,
             sum(tensor.bytes for tensor in kernel.constants) / data,
+            _share([tensor for tensor in kernel.inputs if tensor not in kernel.constants], work.strayed),
+            _share(kernel.outputs, work.strayed),
             work.l1_miss_bytes / data,
             work.l2_miss_bytes / data,
             log2(1 + work.l2_miss_bytes / max(work.l2_miss_runs, 1)),
@@ -129,10 +145,15 @@ def schedule_features(draft: Draft, device: Device) -> ScheduleFeatures:
             bool(schedule.packed),
             any(name.startswith("sparse") for name in schedule.rewrites),
             any(name.startswith("online") for name in schedule.rewrites),
+            bool(kernel.bulk),
             schedule.team,
             schedule.block_threads,
         ]
     )
+
+
+def _share(tensors: Sequence[Tensor], names: Collection[str]) -> float:
+    return sum(t.bytes for t in tensors if t.name in names) / (sum(t.bytes for t in tensors) or 1)
 
 
 def named_features(draft: Draft, device: Device) -> dict[str, float]:

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from tuner.cost.doubt_model import doubts, fit_doubt
+from tuner.cost.contest_model import fit_contests, speedups
+from tuner.cost.doubt_model import directions, doubts, fit_doubt, interval_ends
 from tuner.cost.evidence import Evidence
-from tuner.cost.forecast import Forecast, contest_rows, speedups_of
+from tuner.cost.forecast import Forecast, duel_rows
 from tuner.cost.kernel_model import both_rows, fit_kernels
 from tuner.cost.model import CostModel
 from tuner.cost.schedule_model import fit_schedules
@@ -14,7 +15,8 @@ from tuner.graph.tensor import Array
 FOLDS = 5
 FEWEST_GRAPHS = 4
 FEWEST_DUELS = 8
-_TAIL = 0.025
+_TAILS = 0.035, 0.015
+"""Inward and outward. The inward end decides the verdict, so it has the larger part of the 5%."""
 _LEAST_REACH = 4
 
 
@@ -36,23 +38,29 @@ def train(evidence: Evidence) -> tuple[CostModel, Forecast]:
         trees = fit_kernels(evidence.within(~held_out), schedules[~held_out[evidence.kernel_of]])
         kernels[:, held_out] = trees.log_ms(rows[np.tile(held_out, 2)]).reshape(2, -1)
 
-    speedups, contests = speedups_of(evidence, kernels), contest_rows(evidence, rows, kernels)
-    errors = (evidence.speedups - speedups).ravel()
+    contests, measured = duel_rows(evidence, rows, kernels), np.tile(evidence.speedups, 2)
     duel_folds = [duels for held_out in folds if (duels := np.tile(evidence.duels_within(held_out), 2)).any()]
-    expected, ends = np.empty((2, len(errors))), np.empty((2, len(errors)))
+    said = np.empty(len(measured))
     for duels in duel_folds:
-        expected[:, duels] = doubts(fit_doubt(contests[~duels], errors[~duels]), contests[duels])
+        said[duels] = speedups(fit_contests(contests[~duels], measured[~duels]), contests[duels])
+
+    expected, ends = np.empty((2, len(said))), np.empty((2, len(said)))
     for duels in duel_folds:
-        ends[:, duels] = np.vstack(_reach((errors / expected)[:, ~duels])) * expected[:, duels]
+        trees = fit_doubt(contests[~duels], said[~duels], measured[~duels])
+        expected[:, duels] = doubts(trees, contests[duels], said[duels])
+    errors = directions(said) * (measured - said) / expected
+    for duels in duel_folds:
+        ends[:, duels] = interval_ends(said[duels], np.vstack(_reach(errors[:, ~duels])) * expected[:, duels])
 
     model = CostModel(
         schedules=_fit_schedules(evidence),
         kernels=fit_kernels(evidence, schedules),
-        doubt=fit_doubt(contests, errors),
-        reach=_reach(errors / expected),
+        contests=fit_contests(contests, measured),
+        doubt=fit_doubt(contests, said, measured),
+        reach=_reach(errors),
         trained_on=len(evidence.times),
     )
-    return model, Forecast(schedules, kernels, speedups, *(speedups + ends.reshape(2, 2, -1)))
+    return model, Forecast(schedules, kernels, *np.vstack([said, ends]).reshape(3, 2, -1))
 
 
 def _fit_schedules(evidence: Evidence) -> Trees:
@@ -60,10 +68,12 @@ def _fit_schedules(evidence: Evidence) -> Trees:
 
 
 def _reach(errors: Array) -> tuple[float, float]:
-    """Conformal bounds, given errors over their downward and their upward doubts."""
-    beyond = int(_TAIL * (errors.shape[1] + 1))
-    if not beyond:  # too few to tell where the tails begin
-        farthest = 2 * float(np.abs(errors).max(initial=_LEAST_REACH))
-        return -farthest, farthest
-    downward, upward = np.sort(errors)
-    return min(float(downward[beyond - 1]), 0), max(float(upward[-beyond]), 0)
+    """Conformal bounds, given the inward and the outward errors, each over its doubt."""
+
+    def bound(own: Array, tail: float) -> float:
+        if beyond := int(tail * (len(own) + 1)):
+            return max(float(np.sort(own)[-beyond]), 0)
+        return 2 * float(np.abs(errors).max(initial=_LEAST_REACH))  # too few to tell where the tail begins
+
+    inward, outward = map(bound, errors, _TAILS)
+    return inward, outward

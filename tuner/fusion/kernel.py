@@ -31,6 +31,8 @@ class Kernel:
     """Inputs whose values a rewrite has fixed. They follow the others, and no call supplies them."""
     structure: Mapping[Tensor, Structure] = field(default_factory=dict, compare=False)
     """Of the constants that are sparse, or that index a sparse matrix, where their values are known."""
+    bulk: frozenset[Tensor] = field(default=frozenset(), compare=False)
+    """The stages of a rewrite that gain only if they are never inlined. Each runs once for a whole task."""
 
     @cached_property
     def stages(self) -> tuple[Stage, ...]:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tuner.graph.expr import Apply, Const, Expr, Load, Lookup, Position, Within
+from tuner.graph.expr import Apply, Case, Const, Expr, Load, Lookup, Position, Provisional, Within
 from tuner.graph.index import Axis, Clamp, Div, Linear, Mod
 from tuner.graph.node import Node, postorder
 from tuner.graph.operators.logic import converted
@@ -101,6 +101,10 @@ class _Scope:
                 return as_stored(self.typed(converted(parts[0], dtype), dtype), dtype)
             case Apply(op, _, dtype):
                 return self.typed(PRIMITIVES[op].meaning(*parts), dtype)
+            case Case():
+                return np.choose(parts[0], parts[1:])
+            case Provisional():
+                return parts[0]
             case Result(_, number):
                 return parts[0][number]
         raise ValueError(f"{node} is not bound")

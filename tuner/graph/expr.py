@@ -136,6 +136,48 @@ class Position(Expr):
 
 
 @node
+class Case(Expr):
+    """`options[index]`. It costs nothing where the loop over `index` is unrolled, and the options share their work."""
+
+    index: Index
+    options: tuple[Expr, ...]
+    dtype: DType
+
+    @property
+    def as_selects(self) -> Expr:
+        value = self.options[-1]
+        for number, option in enumerate(self.options[:-1]):
+            value = select(within(self.index, number, number), option, value)
+        return value
+
+    def parts(self) -> tuple[Node, ...]:
+        return self.index, *self.options
+
+    def rebuild(self, new: Replacements) -> Expr:
+        return case(new(self.index), [new(option) for option in self.options])
+
+    def __str__(self) -> str:
+        return f"case({self.index}: {', '.join(map(str, self.options))})"
+
+
+@node
+class Provisional(Expr):
+    """`value`, which is right if it is finite. If it ever is not, the kernel runs again as it was written."""
+
+    value: Expr
+    dtype: DType
+
+    def parts(self) -> tuple[Node, ...]:
+        return (self.value,)
+
+    def rebuild(self, new: Replacements) -> Expr:
+        return Provisional(new(self.value), self.dtype)
+
+    def __str__(self) -> str:
+        return f"provisional({self.value})"
+
+
+@node
 class Lookup(Index):
     """An integer value, used as an index. It is clamped to 0..`high`, so no data can lead out of bounds."""
 
@@ -181,6 +223,10 @@ def select(condition: Expr, then: Operand, otherwise: Operand) -> Expr:
     if isinstance(condition, Const):
         return choices[not condition.value]
     return choices[0] if choices[0] is choices[1] else Apply("select", (condition, *choices), dtype)
+
+
+def case(index: Index, options: Sequence[Expr]) -> Expr:
+    return Case(index, tuple(options), options[0].dtype) if index.terms else options[index.constant]
 
 
 def cast(value: Expr, dtype: DType) -> Expr:

@@ -44,6 +44,7 @@ PRIMITIVES = {
     "round": Primitive(np.rint),
     "sqrt": Primitive(np.sqrt, 12),
     "exp": Primitive(np.exp, 14),
+    "decay": Primitive(np.exp, 10),  # a softmax's weight: `exp` up to 0, which may flush what is subnormal
     "log": Primitive(np.log, 22),
     "tanh": Primitive(np.tanh, 24),
     "erf": Primitive(special.erf, 26),

@@ -9,6 +9,8 @@ from tuner.lowering.nests import Each, Store
 from tuner.lowering.outline import Outline
 from tuner.lowering.schedule import Schedule
 
+_TASK = "task"
+
 
 def arrange(outline: Outline, schedule: Schedule, lanes: int) -> Each:
     """Stores share the outer loops that they have in common. No two tasks write the same element."""
@@ -16,7 +18,7 @@ def arrange(outline: Outline, schedule: Schedule, lanes: int) -> Each:
     order = [named[name] for name in schedule.order] or list(outline.axes)
     loops = [Loop.over(axis).stepping(schedule.steps(axis, lanes)) for axis in order]
     nests = _nest(outline.stores, loops)
-    return Each((), tuple(_in_tasks(nest, f"task{number}", schedule) for number, nest in enumerate(nests)))
+    return Each((), tuple(_in_tasks(nest, f"{_TASK}{number}", schedule) for number, nest in enumerate(nests)))
 
 
 def _nest(stores: Sequence[Store], loops: Sequence[Loop]) -> list[Store | Each]:
@@ -43,6 +45,10 @@ def _in_tasks(effect: Store | Each, name: str, schedule: Schedule) -> Store | Ea
     if sharing == "serial" and not schedule.blocks:
         return effect
     return nest.with_loops(as_tasks(nest.loops, sizes, name, sharing))
+
+
+def is_over_tasks(loop: Loop) -> bool:
+    return loop.axis.name.startswith(_TASK)
 
 
 def as_tasks(loops: Sequence[Loop], sizes: Sequence[int], name: str, sharing: Sharing) -> list[Loop]:

@@ -93,7 +93,9 @@ def read_once(kernel: Kernel) -> dict[Tensor, Stage]:
         alike = len({read for read, _ in reads}) <= 1 and len({s.reductions for _, s in reads}) <= 1
         return alike and not any(_repeats(read, stage) for read, stage in reads)
 
-    return {tensor: stage for tensor, stage in kernel.definitions.items() if is_once(readers[tensor])}
+    return {
+        t: stage for t, stage in kernel.definitions.items() if t not in kernel.bulk and is_once(readers[t])
+    }
 
 
 def _repeats(read: Load, stage: Stage) -> bool:

@@ -23,7 +23,7 @@ class Outline:
 
     axes: tuple[Axis, ...]
     inlined: tuple[Store, ...]
-    """The outputs with every stage inlined, for heuristics to look at."""
+    """The outputs with every stage inlined, short of the bulk ones, for heuristics to look at."""
 
     @property
     def stores(self) -> list[Store]:
@@ -56,6 +56,8 @@ def _fitted_store(kernel: Kernel, output: Tensor, fresh: FreshAxes) -> Store:
     axes = [fresh(size) for size in output.shape if size > 1]
     offset = flatten(axes, [axis.extent for axis in axes])
     store = Store(output, offset, load(output, unflatten(offset, output.shape)))
+    if kernel.bulk:  # its tasks are cut along the axes as written
+        return inline(store, {t: s for t, s in kernel.definitions.items() if t not in kernel.bulk}, fresh)
     with suppress(Unschedulable):  # tiles may yet make it small enough; its axes then stay as written
         store = flatten_loads(inline(store, kernel.definitions, fresh))
     (fitted,) = refactor(Each(tuple(map(Loop.over, axes)), (store,)), fresh).body

@@ -78,9 +78,12 @@ class Program:
 
     @cached_property
     def at_load(self) -> Sequence[Launch]:
-        """Run once, when the program loads."""
+        """Run once, when the program loads. Large weights go first, and later ones fill the gaps they leave."""
         prepared = (each for launch in self.setup for each in (*launch.preparations, launch))
-        return *prepared, *(each for launch in self.run for each in launch.preparations)
+        by_size = sorted(
+            self.run, key=lambda launch: -sum(each.outputs[0].bytes for each in launch.preparations)
+        )
+        return *prepared, *(each for launch in by_size for each in launch.preparations)
 
     @property
     def launches(self) -> Sequence[Launch]:

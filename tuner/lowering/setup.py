@@ -27,6 +27,7 @@ def split_off_setup(kernel: Kernel, rewrites: Rewrites) -> tuple[tuple[Stage, ..
     constants, early = set(form.constants), []
     for stage in form.stages:
         fits = stage.output.elements <= _MOST_GROWTH * sum(tensor.elements for tensor in stage.inputs)
+        fits |= stage.output in form.bulk
         if fits and constants.issuperset(stage.inputs) and stage.output not in form.outputs:
             constants.add(stage.output)
             early.append(stage)
@@ -38,7 +39,9 @@ def split_off_setup(kernel: Kernel, rewrites: Rewrites) -> tuple[tuple[Stage, ..
 
 def setup_kernel(host: Kernel, stage: Stage) -> Kernel:
     key = f"{host.key} {stage.output} {fingerprint(stage.body)}"
-    return _of_stages(replace(host, key=key, outputs=(stage.output,), final=frozenset()), [stage], ())
+    return _of_stages(
+        replace(host, key=key, outputs=(stage.output,), final=frozenset(), bulk=frozenset()), [stage], ()
+    )
 
 
 def setup_schedule(kernel: Kernel, like: Schedule) -> Schedule:
@@ -53,6 +56,5 @@ def _of_stages(kernel: Kernel, stages: Sequence[Stage], constants: Collection[Te
     defined = {stage.output for stage in stages}
     inputs = dict.fromkeys(tensor for stage in stages for tensor in stage.inputs if tensor not in defined)
     wiring = tuple(map(Wired.of, stages))
-    return replace(
-        kernel, inputs=tuple(inputs), wiring=wiring, constants=frozenset(inputs.keys() & constants)
-    )
+    known = frozenset(inputs.keys() & constants)
+    return replace(kernel, inputs=tuple(inputs), wiring=wiring, constants=known, bulk=kernel.bulk & defined)

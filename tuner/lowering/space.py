@@ -15,6 +15,7 @@ from tuner.graph.stage import Stage
 from tuner.graph.tensor import Tensor
 from tuner.lowering.choices import Choice, Chooser, Forced
 from tuner.lowering.contraction import Contraction, count_products
+from tuner.lowering.cpu.bulk import BulkRules
 from tuner.lowering.cpu.rules import CpuRules
 from tuner.lowering.gpu.rules import GpuRules
 from tuner.lowering.lower import finish_nests, start_nests
@@ -77,7 +78,8 @@ class _Form:
 
     def __init__(self, kernel: Kernel, rewrites: Rewrites, device: Device) -> None:
         _, self.kernel = split_off_setup(kernel, rewrites)
-        self.rules: Rules = (GpuRules if device.limits else CpuRules)(Survey(self.kernel), device)
+        rules = GpuRules if device.limits else BulkRules if self.kernel.bulk else CpuRules
+        self.rules: Rules = rules(Survey(self.kernel), device)
         self.tiles = TileSpace(self.kernel)
 
 
@@ -118,7 +120,9 @@ class _Drafting(Placements):
 class Space:
     def __init__(self, kernel: Kernel, device: Device, rewrites: bool = True) -> None:
         self.kernel, self.device = kernel, device
-        self._rewrites = list(forms(kernel)) if rewrites else [()]
+        offered = forms(kernel) if rewrites else {(): kernel}
+        # A task's bulk stages would not fit a GPU's shared memory.
+        self._rewrites = [names for names, form in offered.items() if not (form.bulk and device.limits)]
         self._form = cache(lambda names: _Form(kernel, names, device))
         self._replays: dict[Schedule, Draft] = {}
 
@@ -140,20 +144,26 @@ class Space:
 
     def starts_of(self, rewrites: Rewrites) -> list[Draft]:
         drafts: dict[Schedule, Draft] = {}
-        for forced in self._form(rewrites).rules.starts():
+        try:
+            starts = self._form(rewrites).rules.starts()
+        except Unschedulable:  # a form in bulk inlines all its other stages
+            return []
+        for forced in starts:
             with suppress(Unschedulable):
                 draft = self.draft(forced | {"rewrites": rewrites})
                 drafts.setdefault(draft.schedule, draft)
         return sorted(drafts.values(), key=lambda draft: draft.estimate.ms)
 
     def _promising_forms(self) -> list[Rewrites]:
-        """Those with another size of block are one choice away."""
+        """Those with another size of block or patch are one choice away."""
+        in_bulk = [names for names in self._rewrites if names and forms(self.kernel)[names].bulk]
         sizes = {
             name: int(name.split("/")[1]) for names in self._rewrites for name in names if "online/" in name
         }
         limit = self._form(()).rules.longest_online_block
         best = max((size for size in sizes.values() if size <= limit), default=0)
-        return [names for names in self._rewrites if all(sizes.get(name, best) == best for name in names)]
+        others = (names for names in self._rewrites if names not in in_bulk[1:])
+        return [names for names in others if all(sizes.get(name, best) == best for name in names)]
 
     def plainest(self) -> Draft:
         """Gives the least code, for when all else gives too much."""

@@ -13,6 +13,9 @@ from tuner.graph.reduction import Sharing
 from tuner.graph.tensor import DType
 from tuner.lowering.schedule import Schedule
 
+IN_DOUBT = "in_doubt"
+"""The array of one flag, which any thread raises on a provisional value that is not finite."""
+
 
 @node
 class Register(Expr):

@@ -5,7 +5,7 @@ from functools import cached_property
 from math import prod
 
 from tuner.fusion.kernel import Kernel
-from tuner.graph.expr import Load, Lookup, Within
+from tuner.graph.expr import Case, Load, Lookup, Within
 from tuner.graph.index import Axis
 from tuner.graph.node import find, postorder
 from tuner.graph.reduction import Loop, Nest, Reduce
@@ -107,8 +107,10 @@ class Siblings:
         self.accesses = [part for part in (*inside, *nests) if isinstance(part, Load | Fetch | Tile)]
         self.arithmetic = sum(map(cost_of, inside)) + len(nests)
         self.has_inner = any(isinstance(part, Nest) for part in inside)
+        cases = {part.index for part in inside if isinstance(part, Case)}
         in_ranges = range_periods([part for part in inside if isinstance(part, Reduce)])
-        self.vectorisable = [loop for loop in self.loops if loop.axis not in in_ranges]
+        self.vectorisable = [loop for loop in self.loops if loop.axis not in {*in_ranges, *cases}]
+        self.cases = [loop for loop in self.loops if loop.axis in cases]
         self.reduces = isinstance(nests[0], Reduce)
 
     @staticmethod

@@ -1,16 +1,24 @@
 """Finer counts of a kernel's loops on a CPU. The roofline has no use for them, but the cost model does."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import ceil
 
-from tuner.graph.expr import Lookup, Within
+from tuner.graph.expr import Apply, Lookup, Within
 from tuner.graph.index import Axis, Clamp, Div, Mod
-from tuner.graph.node import Node
+from tuner.graph.node import Node, postorder
+from tuner.graph.primitives import PRIMITIVES
 from tuner.graph.reduction import Loop
 from tuner.lowering.nests import Tile
 from tuner.lowering.sites import Path, copies, executions, is_parallel, iterations, vector_loop
 from tuner.lowering.traffic import Access, step_strides
+
+_KIND_OF_PRIMITIVE = {
+    **dict.fromkeys(("div", "sqrt"), "divisions"),
+    **dict.fromkeys(("exp", "decay", "log", "tanh", "erf"), "polynomials"),
+    **dict.fromkeys(("select", "max", "min"), "selections"),
+}
 
 
 @dataclass
@@ -27,10 +35,12 @@ class Texture:
     other_guards: float = 0
     lane_indices: float = 0
     """Divisions and look-ups that differ from lane to lane."""
+    arithmetic: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+    """Issue slots by kind: `divisions`, `polynomials`, `selections`, and all that is `scalar`."""
     repeated: float = 0
     """The share of the issue slots that no task owns."""
     hot_share: float = 0
-    """Of the issue slots, in the loop that has most. The next seven are about that loop."""
+    """Of the issue slots, in the loop that has most. The next eight are about that loop."""
     hot_steps: int = 1
     hot_body: float = 0
     hot_lanes: int = 1
@@ -42,6 +52,8 @@ class Texture:
     hot_footprint: int = 0
     """The bytes that one run of it touches."""
     hot_outer_footprint: int = 0
+    hot_chain: float = 0
+    """The issue slots of its longest chain of operations that wait for each other."""
     written_run: int = 0
     """The contiguous bytes that one task writes."""
 
@@ -62,12 +74,17 @@ def count_texture(
                 texture.lane_guards += runs
             else:
                 texture.other_guards += runs
+        elif isinstance(part, Apply) and part.op in PRIMITIVES:
+            slots = executions(path, part.free) * PRIMITIVES[part.op].cost
+            texture.arithmetic[_KIND_OF_PRIMITIVE.get(part.op, "other")] += slots
+            texture.arithmetic["scalar"] += slots * (vector_loop(path, part.free) is None)
     for access, writes in accesses:
         _count_access(texture, access, writes)
     if total := sum(issued.values()):
         hot = max(issued, key=issued.__getitem__)
         texture.repeated = sum(slots for path, slots in issued.items() if not is_parallel(path)) / total
         texture.hot_share, texture.hot_body = issued[hot] / total, issued[hot] / max(iterations(hot), 1)
+        texture.hot_chain = _longest_chain([part for part, path in located if path == hot])
         if hot:
             _describe_hot_loop(texture, hot, [access for access, _ in accesses if access.path == hot])
     return texture
@@ -107,6 +124,15 @@ def _describe_hot_loop(texture: Texture, path: Path, accesses: Sequence[Access])
         texture.hot_leap = max(texture.hot_leap, leap)
         texture.hot_footprint += access.footprints[-2].bytes
         texture.hot_outer_footprint += access.footprints[max(len(path) - 2, 0)].bytes
+
+
+def _longest_chain(parts: Sequence[Node]) -> float:
+    lengths = dict.fromkeys(parts, 0.0)
+    for part in postorder(parts):
+        if part in lengths and isinstance(part, Apply):
+            own = PRIMITIVES[part.op].cost if part.op in PRIMITIVES else 1
+            lengths[part] = own + max(lengths.get(child, 0) for child in part.children)
+    return max(lengths.values(), default=0)
 
 
 def _unfilled(loop: Loop) -> float:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from math import ceil, prod
 
 from tuner.fusion.kernel import Kernel
@@ -9,9 +10,11 @@ from tuner.graph.expr import Load, Lookup, Within
 from tuner.graph.node import find
 from tuner.graph.stage import Stage
 from tuner.graph.tensor import Tensor
+from tuner.lowering.arrange import is_over_tasks
 from tuner.lowering.choices import Chooser
 from tuner.lowering.contraction import is_windowed, products_in, read_once
 from tuner.lowering.regions import Use, regions, shared_path
+from tuner.lowering.schedule import Unschedulable
 from tuner.lowering.sites import Path, copies, executions, hoisted, vector_loop
 from tuner.lowering.sweeps import swept_loop
 from tuner.lowering.workload import is_contiguous, stage_work
@@ -60,7 +63,7 @@ class Site:
 
 class TileSpace:
     def __init__(self, kernel: Kernel) -> None:
-        self._constants, self._once = kernel.constants, read_once(kernel)
+        self._constants, self._bulk, self._once = kernel.constants, kernel.bulk, read_once(kernel)
         self._cost: dict[Tensor, float] = {}
         """Of one element of each stage, with all that is recomputed along with it."""
         self._products: set[Tensor] = set()
@@ -83,7 +86,7 @@ class TileSpace:
         along_with_it = [
             self._cost.get(tensor, 0) * points / elements
             for tensor in stage.inputs
-            if tensor.elements >= points or tensor in self._once
+            if tensor not in self._bulk and (tensor.elements >= points or tensor in self._once)
         ]
         guards = _GUARD * bool(find(Within, stage.body))
         return stage_work(stage).total / elements - 1 + guards + max(along_with_it, default=0)
@@ -92,6 +95,10 @@ class TileSpace:
         self, choose: Chooser, tensor: Tensor, uses: Sequence[Use], room: Room, *, swept: bool
     ) -> Site | None:
         """A stage that is `swept` gets a tile wherever one fits."""
+        if tensor in self._bulk:
+            if not (whole := _sites(tensor, uses, room, 1, [_bulk_depth(shared_path(uses))])):
+                raise Unschedulable(f"a task's part of {tensor.name} does not fit the cache")
+            return whole[0]
         is_due = swept or tensor in self._need_own_loops
         is_packed = room.packs and tensor in self._constants and not find(Lookup, *(read for read, _ in uses))
         if is_packed or (tensor in self._once and not is_due):
@@ -110,11 +117,8 @@ class TileSpace:
         narrow = len(self.sweepable[tensor].reductions[-1].results) - 1 if swept else 0
         planes = 1 + narrow / room.lanes
         least_reuse = 0.5 if scattered and room.copies_transposes and tensor not in self._cost else 1.3
-        if not (
-            sites := [
-                s for s in _sites(tensor, uses, room, planes) if is_due or least_reuse * s.stores < reads
-            ]
-        ):
+        fitting = _sites(tensor, uses, room, planes, range(len(shared_path(uses)) + 1))
+        if not (sites := [site for site in fitting if is_due or least_reuse * site.stores < reads]):
             return None
         cost = self._cost.get(tensor, room.lanes if scattered else 1) + room.load_cost - 1
         cost = max(cost, _LEAP * any(_leaps(read, path) for read, path in uses))
@@ -143,6 +147,11 @@ class TileSpace:
         return next((site for site in sites if site.depth == depth), None)
 
 
+def _bulk_depth(path: Path) -> int:
+    """Inside the task, and inside the loop along the lanes if that comes next."""
+    return len(list(takewhile(lambda loop: is_over_tasks(loop) or loop.steps.lanes > 1, path)))
+
+
 def _takes_vectors(read: Load, path: Path) -> bool:
     return vector_loop(path, read.free) is not None or all(loop.steps.lanes == 1 for loop in path)
 
@@ -155,11 +164,13 @@ def _leaps(read: Load, path: Path) -> bool:
     return abs(read.offset.stride(path[-1].axis) or 0) > 4 * along.steps.width and not is_windowed(read)
 
 
-def _sites(tensor: Tensor, uses: Sequence[Use], room: Room, planes: float) -> list[Site]:
+def _sites(
+    tensor: Tensor, uses: Sequence[Use], room: Room, planes: float, depths: Sequence[int]
+) -> list[Site]:
     """The distinct places that fit, outermost first."""
     shared = shared_path(uses)
     found: dict[tuple[int, float], Site] = {}
-    for depth in range(len(shared) + 1):
+    for depth in depths:
         size, fills, stores, rows, single = 0, 0.0, 0.0, 1, True
         for region in regions(uses, depth):
             path, longest = hoisted(shared[:depth], region.free), max(region.shape, default=1)

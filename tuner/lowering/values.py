@@ -5,14 +5,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
 
-from tuner.graph.expr import Apply, Const, Expr, Load, Lookup, Position, Within
+from tuner.graph.expr import Apply, Case, Const, Expr, Load, Lookup, Position, Provisional, Within
 from tuner.graph.index import Axis, Index, as_index
 from tuner.graph.node import Node, node, postorder, replace
 from tuner.graph.tensor import DType
 from tuner.lowering.lanes import as_vector, as_vector_test, lane_axis, lane_of, separate_lanes
 from tuner.lowering.nests import Fetch, Prefetching, Tile
 from tuner.lowering.schedule import Unschedulable
-from tuner.lowering.statements import Address, Argument, Let, Register, Statement, Write
+from tuner.lowering.statements import IN_DOUBT, Address, Argument, Let, Register, Statement, Write
+from tuner.target.device import CACHE_LINE
 
 MAX_INSTRUCTIONS = 12_000
 
@@ -159,9 +160,14 @@ class Values:
             case Fetch(tile, offset):
                 return self.read(self.tiles[tile], self.place_in_tile(tile, offset), formula.dtype)
             case Prefetching(value, tensor, offset):
-                self.add(
-                    Write("prefetch", (Address(tensor.name, self.scalar_index(separate_lanes(offset)[0])),))
-                )
+                if offset.constant % (CACHE_LINE // tensor.dtype.size) < self.lanes:  # once for each line
+                    address = Address(tensor.name, self.scalar_index(separate_lanes(offset)[0]))
+                    self.add(Write("prefetch", (address,)))
+                return self.of(value, vector)
+            case Case():
+                return self.of(formula.as_selects, vector)
+            case Provisional(value):
+                self.add(Write("doubt", (Address(IN_DOUBT, as_index(0)), self.of(value, vector))))
                 return self.of(value, vector)
             case Position(Axis(name="lane")):
                 return self.let(formula.dtype, True, "iota")

@@ -6,7 +6,7 @@ from functools import lru_cache
 from math import ceil, log2, prod
 
 from tuner.fusion.kernel import Kernel
-from tuner.graph.expr import Apply, Load, Lookup, Within
+from tuner.graph.expr import Apply, Case, Load, Lookup, Within
 from tuner.graph.index import Axis, Clamp, Div, Index, Mod, flatten
 from tuner.graph.node import Node, find, postorder, substitute
 from tuner.graph.primitives import LIBRARY_CALL, PRIMITIVES
@@ -14,6 +14,7 @@ from tuner.graph.reduction import Loop, Nest, Reduce
 from tuner.graph.stage import Stage
 from tuner.lowering.nests import Each, Fetch, Folding, Store, Tile
 from tuner.lowering.sites import Path, copies, executions, is_parallel, iterations, sites, vector_loop
+from tuner.lowering.territory import strayed
 from tuner.lowering.texture import Texture, count_texture
 from tuner.lowering.traffic import WITHIN_STEP, Access, in_steps, misses, step_strides, typical_stride
 from tuner.lowering.transposes import is_worth_transposing
@@ -67,6 +68,8 @@ class Workload:
     """The part of `arithmetic` that is done one lane at a time."""
     l1_miss_runs: int = 0
     texture: Texture = field(default_factory=Texture)
+    strayed: frozenset[str] = frozenset()
+    """The tensors that its threads divide otherwise than most kernels' do."""
 
 
 def cost_of(part: Node) -> float:
@@ -85,7 +88,8 @@ def update_cost(reduce: Reduce) -> float:
 def stage_work(stage: Stage) -> Work:
     """Of the stage by itself."""
     store = Store(stage.output, flatten(stage.axes, stage.output.shape), stage.body)
-    located = list(sites(Each(tuple(map(Loop.over, stage.axes)), (store,))))
+    cases = {each.index for each in find(Case, stage.body)}  # innermost, so that their options count once
+    located = list(sites(Each(tuple(map(Loop.over, sorted(stage.axes, key=cases.__contains__))), (store,))))
     moves = sum(_elements(path, part.free) for part, path in located if isinstance(part, Load | Store))
     return Work(sum(operations(part, path) for part, path in located), moves)
 
@@ -153,6 +157,7 @@ def count_workload(root: Each, device: Device, peel: bool) -> Workload:
     work.l1_miss_bytes, work.l1_miss_runs = misses(moved, device.l1_bytes)
     work.l2_miss_bytes, work.l2_miss_runs = misses(moved, device.l2_bytes)
     work.texture = count_texture(located, accesses, issued)
+    work.strayed = strayed(moved, work.threads)
     return work
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +14,7 @@ import numpy as np
 from tuner.graph.tensor import Array, Tensor
 from tuner.lowering.program import Program
 from tuner.measure.blas import wait_for_blas
-from tuner.measure.builds import Builds
+from tuner.measure.builds import Builds, Library
 from tuner.measure.compiler import LONGEST_COMPILE, Compiler
 from tuner.measure.cpu_station import CpuStation
 from tuner.measure.failure import Failure
@@ -68,15 +68,14 @@ class Lab:
         wait_for_blas()
         return self._station.measure_roofline()
 
-    def start_compiling(self, program: Program) -> None:
+    def start_compiling(self, program: Program) -> Future[Library]:
         """On a free core. Wait for every library before timing anything."""
-        self.builds.order(program, LONGEST_COMPILE)
-        self.builds.dispatch(LONGEST_COMPILE)
-
-    def compile(self, program: Program) -> Executable:
         library = self.builds.order(program, LONGEST_COMPILE)
         self.builds.dispatch(LONGEST_COMPILE)
-        path, model = library.result()
+        return library
+
+    def compile(self, program: Program) -> Executable:
+        path, model = self.start_compiling(program).result()
         return Executable(path, program, model)
 
     def check(self, executable: Executable, sample: Sample, limit: float = LONGEST_RUN) -> float:

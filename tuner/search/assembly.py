@@ -27,10 +27,10 @@ class Assembly:
         self.costs, self.chosen, self._on_failure = costs, chosen, on_failure
         self._passed: set[tuple[Program, Sample]] = set()
 
-    def schedule(self, call: Call) -> Schedule:
+    def schedule(self, call: Call, climb: int = 0) -> Schedule:
         kernel = call.kernel
         if kernel.key not in self.chosen or self.costs.has_failed(kernel, self.chosen[kernel.key]):
-            if (schedule := next(self.costs.schedules(kernel), None)) is None:
+            if (schedule := next(self.costs.schedules(kernel, climb), None)) is None:
                 causes = [trial.detail for trial in self.costs.trials(kernel).values()] or ["it is too large"]
                 raise TuningError(
                     f"no kernel for {', '.join(call.covers) or 'an output'} works: {causes[-1]}"

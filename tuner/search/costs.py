@@ -39,10 +39,10 @@ class Costs(Drafting):
         self.analytic = Analytic(self)
         self._estimates: Estimates = Learned(self, model) if model else self.analytic
         self.reused = 0
-        self.climb = 0
-        """The allowance for improving the schedule of a kernel that has no trial."""
         self._trials: dict[Kernel, dict[Schedule, Trial]] = {}
-        self._errors: dict[Core | bool, float] = {}
+        self._error_with_core: dict[Core, float] = {}
+        self._error_of_others: dict[bool, float] = {}
+        """By whether the kernel has any core."""
 
     @property
     def source(self) -> Source:
@@ -54,14 +54,16 @@ class Costs(Drafting):
 
         A search that trusted a hopeful estimate would leave each plan as soon as it had measured it.
         """
-        errors: dict[Core | bool, list[float]] = defaultdict(list)
+        by_core: dict[Core, list[float]] = defaultdict(list)
+        by_kind: dict[bool, list[float]] = defaultdict(list)
         for kernel in filter(self.passed, list(self._trials)):
             error, core = self._kernel_ms(kernel) / self._estimates.ms(kernel), core_of(kernel)
-            for likeness in (core, bool(core)):
-                errors[likeness].append(error)
-        self._errors = {likeness: median(each) for likeness, each in errors.items()}
-        for product in errors.keys() - {(), True, False}:
-            self._errors[product] = min(self._errors[product], _SHARED_ERROR * self._errors[True])
+            by_core[core].append(error)
+            by_kind[bool(core)].append(error)
+        usual = self._error_of_others = {has_core: median(errors) for has_core, errors in by_kind.items()}
+        self._error_with_core = {
+            core: min(median(errors), _SHARED_ERROR * usual[True]) for core, errors in by_core.items() if core
+        }
 
     def prepare(self, calls: Iterable[Call], contests: Sequence[Contest] = ()) -> None:
         """Looks up in bulk what will be asked next."""
@@ -89,11 +91,11 @@ class Costs(Drafting):
     def has_failed(self, kernel: Kernel, schedule: Schedule) -> bool:
         return (trial := self.trials(kernel).get(schedule)) is not None and trial.status != "ok"
 
-    def schedules(self, kernel: Kernel) -> Iterator[Schedule]:
-        """Most promising first, down to a last resort. None has failed."""
+    def schedules(self, kernel: Kernel, climb: int = 0) -> Iterator[Schedule]:
+        """Most promising first, down to a last resort. None has failed. `climb` is as for `climbed`."""
         yield from (trial.schedule for trial in self.passed(kernel))
         starts = [draft for _, draft in self.ranked_starts(kernel)]
-        for draft in starts and [self.climbed(kernel, self.climb), *starts]:
+        for draft in starts and [self.climbed(kernel, climb), *starts]:
             if not self.has_failed(kernel, draft.schedule):
                 yield draft.schedule
         with suppress(Unschedulable):
@@ -124,8 +126,10 @@ class Costs(Drafting):
     def _kernel_ms(self, kernel: Kernel) -> float:
         if passed := self.passed(kernel):
             return passed[0].steady_ms or 0
-        ms, errors = self._estimates.ms(kernel), self._errors
-        return ms * errors.get(core_of(kernel), errors.get(bool(core_of(kernel)), 1)) if errors else ms
+        if not self._error_of_others:
+            return self._estimates.ms(kernel)
+        usual = self._error_of_others.get(bool(core := core_of(kernel)), 1)
+        return self._estimates.ms(kernel) * self._error_with_core.get(core, usual)
 
     def _recall(self, kernels: Sequence[Kernel]) -> None:
         logged = self.log.trials_of(kernels) if self._reuse and kernels else {}

@@ -8,6 +8,7 @@ from tuner.cost.model import schedule_ms
 from tuner.cost.sketch import sketch_of
 from tuner.cost.trees import Trees
 from tuner.fusion.kernel import Call, Kernel
+from tuner.fusion.rewrites.winograd import winograd_saving
 from tuner.lowering.contraction import count_products
 from tuner.lowering.space import Draft, Space, space_of
 from tuner.search.forms import leaning
@@ -93,4 +94,6 @@ class Drafting:
 
 
 def _effort(kernel: Kernel) -> int:
-    return len(kernel.wiring) + _STAGES_IN_A_PRODUCT * count_products(kernel)
+    return len(kernel.wiring) + _STAGES_IN_A_PRODUCT * (
+        count_products(kernel) + (winograd_saving(kernel) > 1)
+    )

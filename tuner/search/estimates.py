@@ -1,7 +1,6 @@
 """The times of kernels and the speed-ups of fusions, where no clock has given them."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from functools import cache
 from statistics import median
 from typing import Protocol
@@ -96,8 +95,8 @@ class Learned:
         starts = [
             self._drafting.ranked_starts(kernel)[0][1] if drafted else None for kernel, drafted in missing
         ]
-        kernels = [kernel if self._drafting.rewrites else _dense(kernel) for kernel, _ in missing]
-        outlooks = self._model.outlooks(kernels, starts, self._drafting.device)
+        kernels, drafting = [kernel for kernel, _ in missing], self._drafting
+        outlooks = self._model.outlooks(kernels, starts, drafting.device, rewrites=drafting.rewrites)
         self._outlooks.update(zip(missing, outlooks, strict=True))
 
     def _judge(self, wanted: Sequence[tuple[Sides, bool]]) -> None:
@@ -109,7 +108,3 @@ class Learned:
             for (fused, split), drafted in missing
         ]
         self._speedups.update(zip(missing, self._model.speedups(contests), strict=True))
-
-
-def _dense(kernel: Kernel) -> Kernel:
-    return replace(kernel, key=f"{kernel.key} dense", structure={}) if kernel.structure else kernel

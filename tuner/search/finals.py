@@ -11,9 +11,8 @@ from tuner.fusion.kernel import Call
 from tuner.fusion.plan import Plan
 from tuner.measure.host import allowed_cores
 from tuner.measure.lab import Executable
-from tuner.measure.statistics import Ratio, paired_ratio, relative_time
+from tuner.measure.statistics import NEGLIGIBLE, Ratio, paired_ratio, relative_time
 from tuner.search.contest import Contest
-from tuner.search.duels import duel_of
 from tuner.search.findings import Findings
 from tuner.search.planner import Planner
 from tuner.search.track import Track
@@ -24,8 +23,6 @@ _GRACE = 1.0
 _SHARE_OF_WHOLE_PLANS, _SHARE_OF_A_MODEL = 0.15, 0.2
 """Of the budget, at most, for timing whole plans."""
 _CLEARLY_BEHIND = 0.85
-_WORTH_THE_VERDICTS = 0.9
-"""A whole plan with less than this share of the best one's time replaces it, even at the last moment."""
 
 
 class Finals(Track):
@@ -98,7 +95,7 @@ class Finals(Track):
             # One measured verdict is worth more than the times of whole plans.
             most = (spare if self.findings.speedups else self.clock.left + _GRACE) + _GRACE
             with self._turn("timing fused against split"):
-                speedup = self._duel(contest, spare / (len(contests) - finished), most)
+                speedup = self._judge(contest, spare / (len(contests) - finished), most)
             if speedup and (self._can_start_over() or not speedup.is_tie):
                 winner = self._winner(contest, speedup, best)
                 if winner != best and self._is_eligible(winner):
@@ -132,7 +129,7 @@ class Finals(Track):
         with self._turn("trying schedules"):
             self.trials.run(islice(loans, max(int(seconds / self.trials.seconds_each), 0)))
 
-    def _duel(self, contest: Contest, seconds: float, most_seconds: float) -> Ratio | None:
+    def _judge(self, contest: Contest, seconds: float, most_seconds: float) -> Ratio | None:
         if contest.is_empty:
             return Ratio(value=1, low=1, high=1)
         if known := self.findings.speedups.get(self.findings.contest_key(contest)):
@@ -143,16 +140,11 @@ class Finals(Track):
             return None
         drafts = ((call, self.trials.propose(call)) for call in untried.values())
         self.trials.run((call, draft) for call, draft in drafts if draft)
-        if not all(self.costs.passed(call.kernel) for call in calls):
+        if not self.costs.is_tried(contest):
             return None
         for call in calls:
             self.play_off(call)
-        sides = [self.executables(contest.split_calls), self.executables(contest.fused_calls)]
-        if not (all(sides) and (times := self.race(sides, seconds))):
-            return None
-        speedup = self.findings.speedups[self.findings.contest_key(contest)] = paired_ratio(*times)
-        self.costs.log.add_duel(duel_of(contest, speedup, self.assembly))
-        return speedup
+        return self.duel(contest, seconds)
 
     def _winner(self, contest: Contest, speedup: Ratio, best: Plan) -> Plan:
         if speedup.is_tie:
@@ -184,7 +176,7 @@ class Finals(Track):
         }
         ratios = {plan: paired_ratio(own, times[best]) for plan, own in times.items()}
         self._remarks = self._doubts(best, ms, ratios)
-        enough = 1 if self._can_start_over() else _WORTH_THE_VERDICTS
+        enough = 1 if self._can_start_over() else 1 - NEGLIGIBLE
         quicker = [plan for plan, ratio in ratios.items() if ratio.is_below_one and ratio.value < enough]
         return min(filter(self._is_eligible, quicker), key=lambda plan: ratios[plan].value, default=None)
 

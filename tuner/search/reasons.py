@@ -7,6 +7,7 @@ from math import ceil
 from tuner.cost.sketch import sketch_of
 from tuner.fusion.dataflow import Role
 from tuner.fusion.kernel import Kernel
+from tuner.fusion.rewrites.winograd import winograd_saving
 from tuner.graph.operators.products import PRODUCTS
 from tuner.graph.stage import Stage
 from tuner.lowering.space import Draft
@@ -38,6 +39,7 @@ class Effort:
     spills: float = 0
     fetched: int = 0
     """Bytes, from beyond L2."""
+    is_winograd: bool = False
     threads: int = 1
     tasks: int = 1
     """This and `threads` are the slowest kernel's."""
@@ -55,12 +57,13 @@ class Effort:
             scattered=sum(w.scattered for w in work),
             spills=sum(w.spills for w in work),
             fetched=sum(w.l2_miss_bytes for w in work),
+            is_winograd=any(draft.kernel.bulk for draft in drafts),
             threads=slowest.threads,
             tasks=slowest.tasks,
         )
 
     @staticmethod
-    def sketched(kernels: Sequence[Kernel], device: Device) -> "Effort":
+    def sketched(kernels: Sequence[Kernel], device: Device, *, rewrites: bool) -> "Effort":
         if not (sketches := [sketch_of(kernel, device.lanes) for kernel in kernels]):
             return Effort()
         work = [sketch.instructions for sketch in sketches]
@@ -70,6 +73,7 @@ class Effort:
             recomputation=done / (sum(w.needed for w in work) or 1),
             issues=sum(w.issues for w in work),
             scattered=sum(w.scattered + w.lane_gathers for w in work),
+            is_winograd=rewrites and not device.limits and max(map(winograd_saving, kernels)) > 1,
             threads=min(tasks, device.threads),
             tasks=tasks,
         )
@@ -119,6 +123,8 @@ def _gain(contest: Contest) -> str:
 
 def _losses(contest: Contest, fused: Effort, split: Effort) -> list[str]:
     losses = []
+    if split.is_winograd and all(winograd_saving(call.kernel) == 1 for call in contest.fused_calls):
+        losses.append("rules out Winograd's form")
     if fused.recomputation > (1 + _NOTICEABLE) * max(split.recomputation, 1):
         losses.append(f"recomputes {_recomputed(contest)} ({fused.recomputation:.1f}x the arithmetic)")
     if (more := fused.fetched - split.fetched) > _LARGE_SHARE * split.fetched:

@@ -38,7 +38,8 @@ from tuner.store.log import Tuning
 from tuner.store.retraining import train_a_first_model, wants_a_first_model
 
 _SLOW_TO_BIND = 8 << 20
-_EXPLORING_SHARE = 0.65
+_FINALS_SHARE = 0.35
+"""Of the budget, at most."""
 _CLIMB_OF_A_BUILD, _CLIMB_OF_A_KERNEL = 2400, 200
 """Stages to draft, for the cost model to pick the schedules of kernels that have no trial: in all, and for each."""
 _STAGES_PER_SECOND = 60
@@ -94,7 +95,8 @@ class Session(ExitStack):
             costs.allowance += int(_STAGES_PER_SECOND * clock.budget)
         trials = Trials(planner.costs, self._lab, sample, clock)
         # The finals compute two more references, for hostile values.
-        until = _EXPLORING_SHARE * clock.budget - max(2 * reference_seconds - 0.1 * clock.budget, 0)
+        finals_seconds = min(_FINALS_SHARE * clock.budget, _seconds_for_finals(planner))
+        until = clock.budget - finals_seconds - max(2 * reference_seconds - 0.1 * clock.budget, 0)
         best = Exploration(planner, trials, stored).run(until)
         finals = Finals(planner, trials, stored)
         findings = finals.run(_keep_unless_beaten(stored, best, planner))
@@ -137,11 +139,9 @@ class Session(ExitStack):
         return self._named(program), True
 
     def _choose_schedules(self, plan: Plan) -> None:
-        costs, kernels = self._planner.costs, {call.kernel for call in plan.calls}
-        costs.climb = _CLIMB_OF_A_KERNEL + _CLIMB_OF_A_BUILD // max(len(kernels), 1)
+        kernels = {call.kernel for call in plan.calls}
         for call in plan.calls:
-            self._assembly.schedule(call)
-        costs.climb = 0  # the rivals in the report are not built
+            self._assembly.schedule(call, climb=_CLIMB_OF_A_KERNEL + _CLIMB_OF_A_BUILD // len(kernels))
 
     def _named(self, program: Program) -> Program:
         """With the names that patterns give to the best plan's groups."""
@@ -201,6 +201,12 @@ class Session(ExitStack):
         program = self._named(self._assembly.program(self._verdicts.plans[self.options.plan]))
         anatomy = dissect(self._verdicts, program, probed=self.site.is_logged)
         return anatomy.model_copy(update={"plan": self.options.plan})
+
+
+def _seconds_for_finals(planner: Planner) -> float:
+    """Ample for checking the best plan, racing the whole plans, and each edge's duel."""
+    run_ms = planner.costs.ms(planner.baselines["unfused"].calls)
+    return (4 + len(planner.edges)) * (1 + run_ms / 25)
 
 
 def _keep_unless_beaten(stored: Plan | None, best: Plan, planner: Planner) -> Plan:

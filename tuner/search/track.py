@@ -7,8 +7,10 @@ from tuner.fusion.kernel import Call
 from tuner.lowering.schedule import Schedule
 from tuner.measure.failure import Failure
 from tuner.measure.lab import Executable
-from tuner.measure.statistics import FEWEST_ROUNDS, paired_ratio, relative_time
+from tuner.measure.statistics import FEWEST_ROUNDS, Ratio, paired_ratio, relative_time
 from tuner.search.assembly import Assembly
+from tuner.search.contest import Contest
+from tuner.search.duels import duel_of
 from tuner.search.findings import Findings
 from tuner.search.forms import family_of, first_of_each, folds, leaning
 from tuner.search.trials import Trials
@@ -47,6 +49,15 @@ class Track:
         """Empty if one fails its check."""
         found = [self.trials.executable(call, self.assembly.schedule(call)) for call in calls]
         return [executable for executable in found if executable] if all(found) else []
+
+    def duel(self, contest: Contest, seconds: float) -> Ratio | None:
+        """Times both sides in turn, and logs the speed-up. None if a kernel fails."""
+        sides = [self.executables(contest.split_calls), self.executables(contest.fused_calls)]
+        if not (all(sides) and (times := self.race(sides, seconds))):
+            return None
+        speedup = self.findings.speedups[self.findings.contest_key(contest)] = paired_ratio(*times)
+        self.costs.log.add_duel(duel_of(contest, speedup, self.assembly))
+        return speedup
 
     def play_off(self, call: Call) -> None:
         """Picks among the kernel's best few trials and its first, which noise may have ranked wrongly."""

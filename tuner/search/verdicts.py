@@ -1,7 +1,7 @@
 """The report: measurements where the findings hold them, and estimates, called so, for the rest."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Literal
 
 from tuner.cost.sketch import sketch_of
@@ -9,6 +9,7 @@ from tuner.fusion.dataflow import Edge
 from tuner.fusion.kernel import Call
 from tuner.fusion.plan import Plan
 from tuner.fusion.rewrites.sparse import height_limit
+from tuner.fusion.rewrites.winograd import winograd_saving
 from tuner.graph.builder import listing
 from tuner.graph.foreign import lacks
 from tuner.lowering.schedule import Schedule
@@ -29,11 +30,11 @@ from tuner.report import (
 )
 from tuner.search.contest import Contest
 from tuner.search.findings import Findings
+from tuner.search.form_notes import sparse_notes, winograd_notes
 from tuner.search.forms import family_of
 from tuner.search.planner import Planner
 from tuner.search.reasons import REWRITE_REMARKS, Effort, reason
 from tuner.search.seams import Seam
-from tuner.search.sparse_notes import sparse_notes
 
 
 class Verdicts:
@@ -62,7 +63,10 @@ class Verdicts:
             ]
         sparse = [c for c in self.best.calls if c.pruned and height_limit(self._schedule(c).rewrites)]
         notes = [*notes, *sparse_notes(graph, "best", (weight for call in sparse for weight in call.pruned))]
-        notes = [*notes, *self._dense_against_sparse()]
+        notes += self._dense_against_sparse()
+        notes += winograd_notes(
+            "best", (self._schedule(c) for c in self.best.calls if winograd_saving(c.kernel) > 1)
+        )
         if lacking := lacks(graph.operations):
             notes += [f"not supported, so left out of all times, with made-up results: {listing(lacking)}"]
         return Report(
@@ -94,11 +98,29 @@ class Verdicts:
         ms = self.findings.plan_ms.get(self.findings.side_key(plan.calls))
         return PlanSummary(
             kernels=len(plan.calls),
-            ms=_rounded(self.costs.ms(plan.calls) if ms is None else ms),
+            ms=_rounded(self._estimated_ms(plan) if ms is None else ms),
             source=self.costs.source if ms is None else "measured",
             groups=[names for group in plan.ordered if (names := self.flow.names(group))],
             named=self.planner.constraints.named if is_best else {},
         )
+
+    def _estimated_ms(self, plan: Plan) -> float:
+        """The sum of its kernels. Where it is a verdict's other side, that speed-up holds, so that the two agree."""
+        left, ms = dict.fromkeys(plan.calls), 0.0
+        for contest in self._deciding.values() if plan != self.best else ():
+            is_fused = contest.fused == self.best
+            own, other = (contest.fused_calls, contest.split_calls)[:: 1 if is_fused else -1]
+            if own and other and all(call in left for call in other):
+                ms += self.costs.ms(own) * self._speedup(contest)[0].value ** (1 if is_fused else -1)
+                for call in other:
+                    del left[call]
+        return ms + self.costs.ms(left)
+
+    @cached_property
+    def _deciding(self) -> dict[Edge, Contest]:
+        """For each edge that has a legal other side."""
+        contests = {edge: self.planner.contests(self.best, edge) for edge in self.flow.edges}
+        return {edge: self.findings.deciding(own) for edge, own in contests.items() if own}
 
     def _fusion(self, edge: Edge) -> Fusion:
         first, second = (self.flow.graph.operations[number] for number in (edge.first, edge.second))
@@ -106,12 +128,11 @@ class Verdicts:
             Fusion, producer=first.name, consumer=second.name, kinds=(first.kind.name, second.kind.name)
         )
         side: Literal["fuse", "split"] = "fuse" if self.best.fuses(edge) else "split"
-        if not (contests := self.planner.contests(self.best, edge)):
+        if (contest := self._deciding.get(edge)) is None:
             verdict, obstacle = self.planner.obstacle(self.best, edge)
             how = self._how(Seam(self.best, edge)) if self.best.fuses(edge) else None
             requested = side if self.planner.constraints.settle(edge) and side == "fuse" else None
             return row(how=how, verdict=verdict, source="analytic", reason=obstacle, requested=requested)
-        contest = self.findings.deciding(contests)
         speedup, source = self._speedup(contest)
         request = self.planner.constraints.broken_by(contest.other_than(self.best))
         overruled = not (request or speedup.is_tie) and (speedup.value > 1) != self.best.fuses(edge)
@@ -168,9 +189,8 @@ class Verdicts:
                 timed["tile"] = ms, f"tiling {name} instead"
         for other, ms in self.findings.other_forms.get(key, ()):
             if (rewrite := seam.rewrite(other)) != seam.rewrite(schedule):
-                timed.setdefault(
-                    seam.how(other), (ms, f"the {rewrite} form" if rewrite else "the form as written")
-                )
+                name = rewrite or " and ".join(family_of(other))
+                timed.setdefault(seam.how(other), (ms, f"the {name} form" if name else "the form as written"))
         for how, (ms, what) in timed.items():
             remark = f"; {what} was measured: {ms / self.findings.kernel_ms[key]:.2f}x the time"
             yield Alternative(how=how, ms=_rounded(ms), source="measured"), remark
@@ -194,7 +214,7 @@ class Verdicts:
                 Effort.drafted([costs.space(c.kernel).replay(self._schedule(c)) for c in side])
                 for side in sides
             ]
-        return [Effort.sketched(side, costs.device) for side in contest.sides]
+        return [Effort.sketched(side, costs.device, rewrites=costs.rewrites) for side in contest.sides]
 
     def _names(self, edge: Edge) -> tuple[str, str]:
         operations = self.flow.graph.operations

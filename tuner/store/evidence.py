@@ -55,7 +55,7 @@ class Gathering:
             )
             self._add_duels(reversed(connection.execute(latest.limit(MOST_TRIALS)).all()))
 
-    def add_export(self, path: Path, *, fills: bool = True) -> None:
+    def add_export(self, path: Path, *, up_to: float = ENOUGH_TRIALS) -> None:
         """Of the starter's data. Its graphs are marked as seen, wherever they were timed. Its trials count once."""
         rigs, definitions, logged, bouts, graphs = {}, {}, set(self._timed), [], set()
         for record in read_records(path):
@@ -66,10 +66,7 @@ class Gathering:
                     definitions[record.key] = record.definition
                 case TrialRecord(status="ok"):
                     graphs.add(record.graph_key)
-                    key, has_room = (
-                        _identity(record, record.kernel_key),
-                        fills and self._trials < ENOUGH_TRIALS,
-                    )
+                    key, has_room = _identity(record, record.kernel_key), self._trials < up_to
                     if key not in logged and (key in self._timed or has_room):
                         self._add_trial(
                             record, 0, rigs[record.device_key], lambda k: load_kernel(definitions[k])
@@ -84,8 +81,11 @@ class Gathering:
     def _add_trial(self, trial: Any, number: int, device: Device, kernel_of: Callable[[str], Kernel]) -> None:
         """`trial` is a row or a record."""
         if (key := _identity(trial, trial.kernel_key)) not in self._timed:
-            features = kernel_features(kernel_of(trial.kernel_key), device)
+            features = kernel_features(kernel_of(trial.kernel_key), device, winograd=False)
             self._timed[key] = Timed(trial.graph_key or _UNKNOWN_GRAPH, features, number)
+        # A kernel's best time shows what Winograd's form saves only if that was tried.
+        if trial.features["winograd"] and self._timed[key].features.winograd_saving == 1:
+            self._timed[key].features = kernel_features(kernel_of(trial.kernel_key), device)
         self._timed[key].trials.append((_in_order(trial.features), trial.steady_ms))
         self._trials += 1
 

@@ -74,11 +74,11 @@ class ModelStore:
         if (known := _loaded.get(self.target)) is None or known[0] != stamp:
             with self.engine.connect() as connection:
                 contents = connection.execute(sa.select(*models.c[*PARTS]).filter_by(id=row.id)).one()
-            schedules, kernels, doubt = map(Trees, contents)
-            low, high = row.scores["reach"]
+            schedules, kernels, contests, doubt = map(Trees, contents)
+            inward, outward = row.scores["reach"]
             known = _loaded[self.target] = (
                 stamp,
-                CostModel(schedules, kernels, doubt, (low, high), row.trained_on),
+                CostModel(schedules, kernels, contests, doubt, (inward, outward), row.trained_on),
             )
         return replace(known[1], id=row.id)
 

@@ -12,7 +12,7 @@ from tuner.cost.scores import Scores
 from tuner.cost.training import FEWEST_DUELS, FEWEST_GRAPHS, can_train, train
 from tuner.errors import InputError
 from tuner.graph.tensor import Array
-from tuner.store.evidence import MOST_TRIALS, Gathering, passing_trials, renew_features
+from tuner.store.evidence import ENOUGH_TRIALS, MOST_TRIALS, Gathering, passing_trials, renew_features
 from tuner.store.models import ModelRow, ModelStore
 from tuner.store.starter import starter_for
 from tuner.store.tables import trials
@@ -88,7 +88,7 @@ def _gathered(store: ModelStore, with_starter: bool) -> Evidence:
     gathering = Gathering()
     gathering.add_log(store.engine, store.target)
     if starter := starter_for(store.target):
-        gathering.add_export(starter.data, fills=with_starter)
+        gathering.add_export(starter.data, up_to=ENOUGH_TRIALS if with_starter else 0)
     return gathering.evidence
 
 

@@ -15,7 +15,12 @@ from tuner.target.device import Roofline
 
 FOLDER = Path(__file__).with_name("starters")
 DATA = "trials.jsonl.xz"
-PARTS = {"content": "schedules", "kernel_content": "kernels", "doubt_content": "doubt"}
+PARTS = {
+    "content": "schedules",
+    "kernel_content": "kernels",
+    "contest_content": "contests",
+    "doubt_content": "doubt",
+}
 """For each column of the table `models`, the file that holds its trees."""
 
 

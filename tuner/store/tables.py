@@ -123,4 +123,5 @@ models = sa.Table(
     sa.Column("doubt_content", sa.LargeBinary),
     sa.Column("origin", sa.String(64), nullable=False, server_default="trained"),
     sa.Column("status", sa.String(16), nullable=False, server_default="spare"),
+    sa.Column("contest_content", sa.LargeBinary),
 )

@@ -5,18 +5,16 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations, islice
 from math import inf
 
-from tuner.cost.model import schedule_ms
 from tuner.cost.trees import Trees
 from tuner.fusion.dataflow import Dataflow, Edge
+from tuner.fusion.fused import is_fusable
 from tuner.fusion.kernel import Call
 from tuner.fusion.plan import Plan
 from tuner.lowering.space import Draft
 from tuner.measure.lab import Lab
 from tuner.measure.sample import Sample
-from tuner.measure.statistics import paired_ratio
 from tuner.search.clock import Clock
 from tuner.search.contest import Contest
-from tuner.search.duels import duel_of
 from tuner.search.forms import family_of, first_of_each
 from tuner.search.legality import LEGAL_WORK_LIMIT
 from tuner.search.neighbours import neighbours
@@ -35,7 +33,9 @@ _DUEL_SECONDS = 0.04
 
 class Campaign:
     def __init__(self, flow: Dataflow, site: Site, lab: Lab, guide: Trees | None) -> None:
-        self.flow, self.costs, self._guide = flow, site.costs(flow), guide
+        """`guide` picks the schedules to try, if no cost model is in use."""
+        self.flow, self.costs = flow, site.costs(flow)
+        self.costs.use_guide(self.costs.guide or guide)
         sample = Sample.ordinary(flow, {}, flushes=site.rig.device.target == "cuda")
         self.trials = Trials(self.costs, lab, sample, Clock(inf))
         self._chance = random.Random(flow.key)
@@ -47,11 +47,8 @@ class Campaign:
         self.trials.run((call, draft) for call in fresh for draft in self._starts(call))
         self.trials.run((call, draft) for call in fresh for draft in self._variants(call))
         track = Track(self.trials)
-        for contest in contests:
-            if all(self.costs.passed(call.kernel) for call in contest.calls):
-                sides = [track.executables(contest.split_calls), track.executables(contest.fused_calls)]
-                if all(sides) and (times := track.race(sides, _DUEL_SECONDS)):
-                    self.costs.log.add_duel(duel_of(contest, paired_ratio(*times), track.assembly))
+        for contest in filter(self.costs.is_tried, contests):
+            track.duel(contest, _DUEL_SECONDS)
 
     def _contests(self) -> list[Contest]:
         """Two or three edges stay open, and the others are fused. Each open one is tried in every setting."""
@@ -107,8 +104,7 @@ class Campaign:
             yield from self._chance.sample(passed_over, min(len(passed_over), 1 + extra))
 
     def _ranked(self, drafts: Sequence[Draft]) -> list[Draft]:
-        times = schedule_ms(self._guide, drafts, self.costs.device)
-        return [draft for _, draft in sorted(zip(times, drafts, strict=True), key=lambda pair: pair[0])]
+        return [draft for _, draft in self.costs.ranked(drafts)]
 
 
 def _is_bearable(draft: Draft) -> bool:
@@ -116,4 +112,4 @@ def _is_bearable(draft: Draft) -> bool:
 
 
 def _is_fusable(plan: Plan, base: Plan) -> bool:
-    return all(plan.flow.is_fusable(unit) for group in plan.groups - base.groups for unit in group)
+    return all(is_fusable(plan.flow, group) for group in plan.groups - base.groups)

@@ -16,7 +16,7 @@ from tuner.training.campaign import Campaign
 from tuner.training.graphs import drawn_graph
 
 _FIRST_TRAINING, _GROWTH = 300.0, 1.3
-"""A model of the trials so far picks the next ones, so that they fall where a search would look."""
+"""With no cost model, one of the trials so far picks the next ones, so that they fall where a search would look."""
 
 
 @dataclass
@@ -41,7 +41,7 @@ def collect(
         flow = Dataflow(drawn_graph(seed))
         if site.log.has_measured(flow.key) or not can_check(flow):
             continue
-        if harvest.trials >= next_training:
+        if harvest.trials >= next_training and not site.models.in_use():
             guide, next_training = _guide(site), _GROWTH * harvest.trials
         with turn_on(options.target), open_lab(compiler, site.rig.device) as lab:
             site = site.probed(lab)

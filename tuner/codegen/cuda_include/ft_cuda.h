@@ -93,7 +93,7 @@ template <class Index, class Integer> FT_INLINE Index ft_clamp(Integer x, Index 
     X(abs, fabsf) X(floor, floorf) X(ceil, ceilf) X(round, rintf) X(sqrt, sqrtf) X(exp, expf) X(log, logf) \
     X(tanh, tanhf) X(erf, erff) X(expm1, expm1f) X(log1p, log1pf) X(sin, sinf) X(cos, cosf) X(tan, tanf)   \
     X(asin, asinf) X(acos, acosf) X(atan, atanf) X(sinh, sinhf) X(cosh, coshf) X(asinh, asinhf)            \
-    X(acosh, acoshf) X(atanh, atanhf)
+    X(acosh, acoshf) X(atanh, atanhf) X(decay, expf)
 
 #define FT_FLOAT_FUNCTION(op, function) \
     FT_INLINE f32 ft_##op##_f32(f32 x) { return function(x); }

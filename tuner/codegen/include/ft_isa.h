@@ -78,6 +78,18 @@ FT_INLINE vi32 ft_shuffle(vi32 a, vi32 b, vi32 from) {
 #endif
 }
 
+FT_INLINE int ft_any(vb32 mask) {
+#if FT_AVX512
+    return __builtin_ia32_cvtd2mask512(mask);
+#elif FT_AVX2
+    return __builtin_ia32_movmskps256((vf32)mask);
+#else
+    b32 any = 0;
+    FT_EACH_LANE(any |= mask[lane]);
+    return any;
+#endif
+}
+
 /* Floating point */
 
 #if FT_AVX512

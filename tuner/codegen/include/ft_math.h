@@ -62,6 +62,25 @@ FT_INLINE vf32 ft_exp_vf32(vf32 x) {
 #endif
 }
 
+/* exp(x) for x <= 0, as a weight beside a 1: the error is small against that 1, and below 2^-126 it may be 0. */
+FT_INLINE vf32 ft_decay_vf32(vf32 x) {
+#if FT_AVX512
+    return ft_exp_vf32(x); /* which takes no more instructions */
+#else
+    const f32 rounder = FT_ROUNDER + FT_EXPONENT_BIAS;
+    x = ft_at_least(x, ft_splat_vf32(-88)); /* n = -127 scales by an exact 0 */
+    vf32 rounded = ft_affine(x, FT_LOG2E, ft_splat_vf32(rounder));
+    vf32 r = ft_affine(x, FT_LOG2E, rounder - rounded);
+
+    vf32 p = ft_splat_vf32(0.0013220005f);
+    p = ft_horner(p, r, 0.009671645f);
+    p = ft_horner(p, r, 0.05550914f);
+    p = ft_horner(p, r, 0.2402224f);
+    p = ft_horner(p, r, 0.6931468f);
+    return ft_horner(p, r, 1) * ft_power_of_two((vu32)rounded);
+#endif
+}
+
 /* x = 2^exponent * mantissa, with the mantissa in [0.75, 1.5). For 0, infinity, NaN and a negative x,
  * exponent + log(mantissa) is already log(x). */
 typedef struct {
@@ -192,6 +211,7 @@ FT_INLINE vf32 ft_erf_vf32(vf32 x) {
 
 /* A scalar goes through the vector code, so a value that is computed both ways rounds alike. */
 FT_INLINE f32 ft_exp_f32(f32 x) { return ft_exp_vf32(ft_splat_vf32(x))[0]; }
+FT_INLINE f32 ft_decay_f32(f32 x) { return ft_decay_vf32(ft_splat_vf32(x))[0]; }
 FT_INLINE f32 ft_log_f32(f32 x) { return ft_log_vf32(ft_splat_vf32(x))[0]; }
 FT_INLINE f32 ft_tanh_f32(f32 x) { return ft_tanh_vf32(ft_splat_vf32(x))[0]; }
 FT_INLINE f32 ft_erf_f32(f32 x) { return ft_erf_vf32(ft_splat_vf32(x))[0]; }

@@ -7,6 +7,7 @@ from tuner.fusion.rewrites.fold import folded_forms
 from tuner.fusion.rewrites.online import online_forms
 from tuner.fusion.rewrites.padded import padded_forms
 from tuner.fusion.rewrites.sparse import sparse_forms
+from tuner.fusion.rewrites.winograd import winograd_forms
 
 Rewrites = tuple[str, ...]
 """Names in the order applied, each with its size if it has one: `("sparse/16", "padded/32")`."""
@@ -19,4 +20,5 @@ def forms(kernel: Kernel) -> dict[Rewrites, Kernel]:
     # Sparse comes first, so that it meets every pruned weight, as the reference that judges it assumes.
     for offer in (sparse_forms, folded_forms, online_forms, padded_forms):
         found |= {(*names, name): new for names, form in found.items() for name, new in offer(form)}
-    return found
+    # A fold would save Winograd nothing: its results pass through a tile in any case.
+    return found | {(name,): new for name, new in winograd_forms(kernel)}

@@ -33,6 +33,15 @@ def derive(kernel: Kernel, stages: Sequence[Stage], tables: Mapping[Tensor, Arra
     )
 
 
+def constants_of(kernel: Kernel) -> set[Tensor]:
+    """Its constant inputs, and the stages that depend on those alone."""
+    constants = set(kernel.constants)
+    for wired in kernel.wiring:
+        if constants.issuperset(wired.operands):
+            constants.add(wired.output)
+    return constants
+
+
 def _live(stages: Sequence[Stage], outputs: Sequence[Tensor]) -> tuple[Stage, ...]:
     needed = set(outputs)
     for stage in reversed(stages):

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from tuner.fusion.kernel import Kernel
-from tuner.fusion.rewrites.derive import derive
+from tuner.fusion.rewrites.derive import constants_of, derive
 from tuner.fusion.rewrites.tabulate import tabulate
 from tuner.fusion.weighted import WeightedSum, weighted_sums
 from tuner.graph.expr import Apply, Expr, Load
@@ -37,7 +37,7 @@ class _Affine:
 
 
 def _fold(kernel: Kernel, product: Stage) -> Kernel:
-    constants = _constants(kernel)
+    constants = constants_of(kernel)
     for total in weighted_sums(product):
         if total.weight.tensor in constants and not _is_constant(total.other, constants):
             affine = _Affine(product, total.reduce.results[0], total.weight)
@@ -118,14 +118,6 @@ def _same_element(stage: Stage, other: Stage) -> dict[Axis, Index]:
 def _scales(weight: Expr) -> bool:
     """A change of sign alone saves nothing."""
     return any(operation.op in ("mul", "div") for operation in find(Apply, weight))
-
-
-def _constants(kernel: Kernel) -> set[Tensor]:
-    constants = set(kernel.constants)
-    for stage in kernel.stages:
-        if constants.issuperset(stage.inputs):
-            constants.add(stage.output)
-    return constants
 
 
 def _is_constant(value: Expr, constants: Collection[Tensor]) -> bool:

@@ -43,9 +43,6 @@ def _online_stages(sums: dict[Stage, list[SoftmaxSum]], limit: int) -> list[Stag
     for stage, found in sums.items():
         results = {}
         for each in found:
-            if each.key.extent <= limit:
-                results[each.result] = reduce("add", [each.key], each.exponential * each.value) / each.total
-                continue
             if each.score not in blocked:
                 rows = [axis for axis in stage.axes if axis in each.score.free]
                 blocked[each.score] = _Blocks(each.score, rows, each.key, limit, len(blocked))
@@ -62,23 +59,31 @@ class _Blocks:
         size = _block_size(key.extent, limit)
         self._key, self._block, self._slot = key, Axis("kb", -(-key.extent // size)), Axis("k", size)
         self.stages: list[Stage] = []
+        self._is_whole = size == key.extent
+        outer = rows if self._is_whole else [*rows, self._block]
 
         def stage(role: str, value: Expr, *axes: Axis) -> Expr:
-            return tabulate(self.stages, f"{role}{number}", [*rows, self._block, *axes], value)
+            return tabulate(self.stages, f"{role}{number}", [*outer, *axes], value)
 
-        scores = stage("scores", self._padded(score, -inf), self._slot)
+        scores = self._padded(score, -inf)
+        scores = scores if self._is_whole else stage("scores", scores, self._slot)
         self._top = stage("top", reduce("max", [self._slot], scores))
-        self._weights = stage("weights", apply("exp", scores - _base(self._top)), self._slot)
+        base = self._top if self._is_whole else _base(self._top)
+        self._weights = stage("weights", apply("decay", scores - base), self._slot)
         self._total = stage("total", reduce("add", [self._slot], self._weights))
 
     def average(self, value: Expr) -> Expr:
         # Past the end the weights are 0, but 0 times a repeated infinity would be NaN.
         weighed = reduce("add", [self._slot], self._weights * self._padded(value, 0))
+        if self._is_whole:
+            return weighed / self._total
         terms = self._top, self._total, weighed
         _, total, weighed = Reduce((Loop.over(self._block),), _online_softmax(), terms).results
         return weighed / total
 
     def _padded(self, value: Expr, filler: float) -> Expr:
+        if self._is_whole:
+            return substitute(value, {self._key: self._slot})
         key, last = self._block * self._slot.extent + self._slot, self._key.extent - 1
         return select(within(key, 0, last), substitute(value, {self._key: key.clamp(0, last)}), filler)
 

@@ -16,13 +16,11 @@ from tuner.graph.tensor import DType
 
 @dataclass(frozen=True)
 class SoftmaxSum:
-    """`result` is the sum over `key` of `exponential / total * value`, and that quotient the softmax of `score`."""
+    """`result` is the sum over `key` of `value` times the softmax of `score`."""
 
     result: Expr
     key: Axis
     score: Expr
-    exponential: Expr
-    total: Expr
     value: Expr
 
 
@@ -46,7 +44,7 @@ class SoftmaxFinder:
         exponential, total = quotient
         score, summed = self._score(exponential, key), self._term(total, "add", key)
         if score and summed and self._score(summed, key) is score:
-            return SoftmaxSum(result, key, score, exponential, total, value)
+            return SoftmaxSum(result, key, score, value)
         return None
 
     def _quotient(self, value: Expr) -> tuple[Expr, Expr] | None:

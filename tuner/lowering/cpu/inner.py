@@ -29,7 +29,7 @@ def choose_inner_steps(choose: Chooser, nest: Siblings, schedule: Schedule, lane
         side_by_side = len(nest.nests) * prod(map(schedule.unroll_of, nest.outer))
         wanted = _ACCUMULATORS // 2 if nest.arithmetic > 12 else _ACCUMULATORS * (2 if nest.has_inner else 1)
         default = max((n for n in (2, 4) if n * side_by_side <= wanted and 2 * n <= steps), default=1)
-    unrolls = [unroll for unroll in (1, 2, 4, 8) if unroll <= steps]
+    unrolls = [unroll for unroll in (1, 2, 4, 8) if unroll <= (1 if nest.cases else steps)]
     reads = [access.offset for access in nest.accesses if isinstance(access, Load)]
     in_lanes = [axis for axis in nest.outer if axis.name in schedule.vectors]
     if steps >= lanes and any(
@@ -38,8 +38,8 @@ def choose_inner_steps(choose: Chooser, nest: Siblings, schedule: Schedule, lane
         unrolls.append(lanes)  # a square, transposed in registers
         default = default if nest.reduces else lanes
     unroll = choose(f"unroll.{loop.axis}", unrolls, default, partial(Schedule.unroll_of, axis=loop.axis))
-    steps_of = {loop.axis.name: unroll}
-    if vector and not nest.reduces and (across := _transposing_loop(nest, loop, lanes)):
+    steps_of = {loop.axis.name: unroll} | {each.axis.name: each.span for each in nest.cases}
+    if vector and not nest.reduces and not nest.cases and (across := _transposing_loop(nest, loop, lanes)):
         recall = partial(Schedule.unroll_of, axis=across.axis)
         steps_of[across.axis.name] = choose(f"unroll.{across.axis}", [1], min(across.span, lanes), recall)
     return schedule.running(vector=vector, unroll=steps_of)
@@ -68,7 +68,7 @@ def _best_for_lanes(nest: Siblings, lanes: int) -> str | None:
     in_scalars = nest.arithmetic + len(nest.accesses)
 
     def scattered(loop: Loop) -> int:
-        if not nest.reduces and _transposing_loop(nest, loop, lanes):
+        if not (nest.reduces or nest.cases) and _transposing_loop(nest, loop, lanes):
             return 0
         return sum(not is_contiguous(access.offset, _in_lanes(loop, lanes)) for access in nest.accesses)
 

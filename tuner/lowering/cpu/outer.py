@@ -130,6 +130,9 @@ class OuterChoices:
             # Wide steps make a reduction down columns read whole runs of each row.
             heavy = sum(map(cost_of, postorder(columns))) > 16
             default = self._fitting(axis, vector, 4 if heavy else self.device.registers * 3 // 8)
+            if self.survey.gathers and not heavy:  # each pass over the rows looks them up again
+                steps, options = ceil(axis.extent / self.device.lanes), [*options, default]
+                default = ceil(steps / ceil(steps / (self.device.registers * 3 // 4)))
         return choose(f"unroll.{axis}", options, default, partial(Schedule.unroll_of, axis=axis))
 
     def _choose_memory_hints(self, choose: Chooser, schedule: Schedule) -> Schedule:
@@ -137,6 +140,7 @@ class OuterChoices:
         # A sum of gathered rows shares its indices as a product shares an operand, but it is bound by memory.
         factors = survey.contraction.operands if survey.contraction else []
         is_product = sum(read.dtype.is_float for read in factors) > (1 if survey.gathers else 0)
+        is_product |= bool(kernel.bulk)
         if survey.has_guards:
             schedule = schedule.with_(peel=choose.field("peel", [False], True))
         if any(tensor.bytes > device.l2_bytes for tensor in kernel.final):

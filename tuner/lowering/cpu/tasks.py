@@ -58,10 +58,16 @@ class TaskChoices:
         fewest = max(
             fewest, ceil(self._tiled_bytes(schedule) / (0.8 * self.device.l2_bytes * threads)) * threads
         )
-        cuts = {more: self._blocks(schedule, ceil(fewest * more)) for more in (1, 1.5, 2, 3, 4, 8)}
-        return cuts[
-            min(cuts, key=lambda more: _imbalance(cuts[more], threads) * more**_COST_OF_SMALLER_TASKS)
-        ]
+        cuts = [(more, self._blocks(schedule, ceil(fewest * more))) for more in (1, 1.5, 2, 3, 4, 8)]
+        if fewest < (batch := self._batch(schedule)):  # its items share nothing, so only cutting each costs
+            cuts.append((threads, self._blocks(schedule, batch * threads)))
+        return min(cuts, key=lambda cut: _imbalance(cut[1], threads) * cut[0] ** _COST_OF_SMALLER_TASKS)[1]
+
+    def _batch(self, schedule: Schedule) -> int:
+        """The extent of the outermost loop, if each step has products of its own operands."""
+        contraction = self.survey.contraction
+        first = next((axis for axis in self.survey.axes if axis.name in schedule.order[:1]), None)
+        return first.extent if first and contraction and not contraction.shared_along(first) else 1
 
     def _tiled_bytes(self, schedule: Schedule) -> int:
         """Of the stages that a task must keep whole: for windows, or for each step of a loop that they ignore."""

@@ -1,4 +1,4 @@
-"""What the user must hear of a plan that runs dense weights in a sparse form."""
+"""What the user must hear of the rewritten forms that a plan runs."""
 
 from collections.abc import Iterable
 
@@ -6,6 +6,8 @@ from tuner.fusion.structure import origins
 from tuner.graph.builder import some
 from tuner.graph.graph import Graph
 from tuner.graph.tensor import Tensor
+from tuner.lowering.schedule import Schedule
+from tuner.search.forms import family_of
 
 
 def sparse_notes(graph: Graph, plan: str, pruned: Iterable[Tensor]) -> list[str]:
@@ -14,4 +16,13 @@ def sparse_notes(graph: Graph, plan: str, pruned: Iterable[Tensor]) -> list[str]
     return [
         f"sparse kernels of the {plan} plan skip the zeros of {some(names)}: 0 x inf no longer gives NaN there, "
         "and its bundle is tied to that structure; --no-rewrites keeps the kernels dense"
+    ]
+
+
+def winograd_notes(plan: str, schedules: Iterable[Schedule]) -> list[str]:
+    if ("winograd",) not in map(family_of, schedules):
+        return []
+    return [
+        f"the {plan} plan runs convolutions in Winograd's form, whose rounding errors are relative to the largest "
+        "pixels nearby; --no-rewrites keeps them as written"
     ]
