@@ -11,6 +11,7 @@ from playwright.sync_api import expect
 from tests.service.harness import Installation
 from tests.store.exports import device, first, write
 from tests.store.starters import add_graphs, as_new
+from tuner.lowering.lower import GENERATOR_VERSION
 from tuner.store.database import connect
 from tuner.store.exchange import import_log
 
@@ -26,7 +27,7 @@ def site(tmp_path_factory):
             path: server.http.get(path).text for path in ("/log", "/log?show=trials", "/payoff")
         }
         engine, named = connect(installation.database), device(name=MARKUP)
-        add_graphs(engine, home, range(6))
+        add_graphs(engine, home, range(6), lambda record: record | {"generator_version": GENERATOR_VERSION})
         add_graphs(engine, home, [6], as_new)
         failed = {"status": "crash", "ms": None, "steady_ms": None, "detail": MARKUP, "generator_version": 1}
         odd = first("trial", **failed), first("duel", producer=MARKUP)

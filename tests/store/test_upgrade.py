@@ -90,7 +90,8 @@ def test_an_earlier_database_opens_whole(database_url, revision, tables, new_log
     assert sum(model["origin"] == "trained" for model in listed["models"]) == len(before.get("models", ()))
     for trial in listed["trials"][:1]:
         assert get("/v1/trials", operator="reshape").json()["items"]
-        assert "void" in get(f"/trials/{trial['id']}").text
+        page = get(f"/trials/{trial['id']}").text
+        assert "kernel(in0" in page and f"version {trial['generator_version']} of the code generator" in page
     assert ("Fusing won" in get("/payoff").text) == bool(listed["fusions"])
     if revision == "0002":
         assert "Model 1 is outdated" in get("/models", model=1).text
