@@ -201,6 +201,17 @@ def test_a_quicker_whole_plan_is_taken_even_at_the_last_moment(simulated, monkey
     assert report.plans["best"].ms == report.plans["unfused"].ms < report.plans["fused"].ms
 
 
+def test_an_estimated_plan_is_on_the_scale_of_the_measured_best(simulated, monkeypatch):
+    def only_the_best(finals, best):  # and by then the machine has become five times slower
+        finals.findings.plan_ms[finals.findings.side_key(best.calls)] = 5.0
+
+    monkeypatch.setattr(Finals, "_time_whole_plans", only_the_best)
+    simulated.ms = lambda program: len(program.run)
+    plans = tuner.tune(bag(), budget=10).plans
+    assert (plans["best"].ms, plans["unfused"].source) == (5, "predicted")
+    assert plans["unfused"].ms == pytest.approx(10, rel=0.05)
+
+
 def test_a_failure_of_the_machine_does_not_poison_the_log(simulated, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(c, "kernel_source", lambda *_: "#error No space left on device\n")

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
 
 from tuner.fusion.kernel import Kernel
 from tuner.lowering.schedule import Schedule, Unschedulable
@@ -16,6 +15,8 @@ from tuner.search.kin import in_form
 from tuner.search.neighbours import is_quick_to_compile, neighbours
 
 _DRAFTS_PER_TRIAL = 8
+_BULK_DRAFT = 4
+"""The draft of a form in bulk takes as long as so many others."""
 _DOUBT = 0.04
 """Noise on the logarithm of each prediction, so that choices the model cannot tell apart all get tried."""
 _STALENESS = 1.08
@@ -147,8 +148,8 @@ class Proposals:
             if trial.schedule not in self._neighbours:
                 self._drafted.update(self.costs.trials(self.kernel))
                 self._neighbours[trial.schedule] = neighbours(self.space, parent, self._random, self._drafted)
-            for draft in islice(self._neighbours[trial.schedule], wanted):
-                wanted -= 1
+            while wanted > 0 and (draft := next(self._neighbours[trial.schedule], None)):
+                wanted -= _BULK_DRAFT if draft.kernel.bulk else 1
                 if is_quick_to_compile(draft, parent):
                     self._pool[draft.schedule] = _Candidate(
                         draft, parent, self._random.lognormvariate(0, _DOUBT)

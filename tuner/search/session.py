@@ -14,6 +14,7 @@ from tuner.fusion.constraints import Constraints
 from tuner.fusion.dataflow import Dataflow
 from tuner.fusion.plan import Plan
 from tuner.graph.tensor import Array
+from tuner.lowering.contraction import count_products
 from tuner.lowering.program import Program
 from tuner.measure.lab import Lab, open_lab
 from tuner.measure.memory import can_check, format_bytes, require_room_to_run
@@ -205,8 +206,9 @@ class Session(ExitStack):
 
 def _seconds_for_finals(planner: Planner) -> float:
     """Ample for checking the best plan, racing the whole plans, and each edge's duel."""
-    run_ms = planner.costs.ms(planner.baselines["unfused"].calls)
-    return (4 + len(planner.edges)) * (1 + run_ms / 25)
+    calls = planner.baselines["unfused"].calls
+    compiling = 2 * sum(count_products(call.kernel) for call in calls)
+    return (4 + len(planner.edges)) * (1 + planner.costs.ms(calls) / 25) + compiling
 
 
 def _keep_unless_beaten(stored: Plan | None, best: Plan, planner: Planner) -> Plan:

@@ -114,7 +114,13 @@ class Verdicts:
                 ms += self.costs.ms(own) * self._speedup(contest)[0].value ** (1 if is_fused else -1)
                 for call in other:
                     del left[call]
-        return ms + self.costs.ms(left)
+        return (ms + self.costs.ms(left)) * self._drift
+
+    @cached_property
+    def _drift(self) -> float:
+        """The best plan's measured time over the sum of its kernels', so that estimates can be set beside it."""
+        measured = self.findings.plan_ms.get(self.findings.side_key(self.best.calls))
+        return measured / self.costs.ms(self.best.calls) if measured and self.best.calls else 1
 
     @cached_property
     def _deciding(self) -> dict[Edge, Contest]:
