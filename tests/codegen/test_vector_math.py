@@ -68,7 +68,9 @@ def test_a_softmax_weight_is_right_beside_the_largest(program):
     with np.errstate(invalid="ignore"):
         exact = np.exp(x.astype(np.float64))
     np.testing.assert_allclose(got, exact, rtol=0, atol=2e-7)
-    normal = x > -87  # 1 / ln 2 is off by 0.23 of a rounding, and without FMA its product with x by a whole one
+    normal = (
+        x > -87
+    )  # 1 / ln 2 is off by 0.23 of a rounding, and without FMA its product with x by a whole one
     assert (np.abs(got[normal] / exact[normal] - 1) < 2.0**-24 * (5 - 1.23 * x[normal])).all()
     assert (got[x == 0] == 1).all() and (got[x < -104] == 0).all()
 

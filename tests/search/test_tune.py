@@ -18,6 +18,7 @@ from tuner.measure.lab import Lab
 from tuner.measure.turns import turn_on
 from tuner.search.clock import Clock
 from tuner.search.finals import Finals
+from tuner.search.track import Track
 from tuner.settings import Settings
 from tuner.store import tables
 from tuner.store.database import connect
@@ -199,6 +200,27 @@ def test_a_quicker_whole_plan_is_taken_even_at_the_last_moment(simulated, monkey
     report = tuner.tune(bag(), budget=20)
     assert (report.plans["best"].kernels, report.fusions[0].verdict) == (2, "tie")
     assert report.plans["best"].ms == report.plans["unfused"].ms < report.plans["fused"].ms
+
+
+def test_a_plan_that_lost_a_duel_comes_back_if_it_is_quicker_whole(simulated, monkeypatch):
+    def ms(program):  # the kernels favour fusing, and the whole plans splitting
+        return len(program.run) * (0.1 if program.constants and len(program.run) == 2 else 1)
+
+    simulated.ms = ms
+    monkeypatch.setattr("tuner.search.session._keep_unless_beaten", lambda _, __, p: p.baselines["unfused"])
+    assert tuner.tune(bag(), budget=20).plans["best"].kernels == 2
+
+
+def test_one_odd_round_does_not_save_a_plan_that_is_far_behind(simulated, monkeypatch):
+    def race(finals, entrants, seconds):
+        kernels = [len(first.program.run) for first, *_ in entrants]
+        if 2 not in kernels:  # only the unfused plan, whole, is one program of two
+            return Track.race(finals, entrants, seconds)
+        return [[2, *[0.8] * 6] if count == 2 else [1] * 7 for count in kernels]
+
+    simulated.ms = lambda program: len(program.run)
+    monkeypatch.setattr(Finals, "race", race)
+    assert tuner.tune(bag(), budget=20).plans["best"].kernels == 2
 
 
 def test_an_estimated_plan_is_on_the_scale_of_the_measured_best(simulated, monkeypatch):

@@ -23,6 +23,8 @@ _GRACE = 1.0
 _SHARE_OF_WHOLE_PLANS, _SHARE_OF_A_MODEL = 0.15, 0.2
 """Of the budget, at most, for timing whole plans."""
 _CLEARLY_BEHIND = 0.85
+_FAR_AHEAD = 0.9
+"""A whole plan whose median is under this share of the best one's is the better bet, even if a round disagrees."""
 
 
 class Finals(Track):
@@ -30,6 +32,8 @@ class Finals(Track):
         super().__init__(trials)
         self.planner, self.stored = planner, stored
         self._abandoned: set[Plan] = set()
+        self._have_won: set[Plan | None] = set()
+        """A race of whole plans. That overrules a duel, so it can bring back an abandoned plan, but only once."""
         self._round_began = 0.0
         self._remarks: list[str] = []
         """On the latest race of whole plans."""
@@ -177,8 +181,16 @@ class Finals(Track):
         ratios = {plan: paired_ratio(own, times[best]) for plan, own in times.items()}
         self._remarks = self._doubts(best, ms, ratios)
         enough = 1 if self._can_start_over() else 1 - NEGLIGIBLE
-        quicker = [plan for plan, ratio in ratios.items() if ratio.is_below_one and ratio.value < enough]
-        return min(filter(self._is_eligible, quicker), key=lambda plan: ratios[plan].value, default=None)
+        quicker = [
+            plan
+            for plan, ratio in ratios.items()
+            if ratio.value < (enough if ratio.is_below_one else _FAR_AHEAD)
+            and plan not in self._have_won
+            and self.planner.constraints.admit(plan)
+        ]
+        winner = min(quicker, key=lambda plan: ratios[plan].value, default=None)
+        self._have_won.add(winner)
+        return winner
 
     def _entrants(self, best: Plan) -> dict[Plan, Executable]:
         """`best`, and the other plans that differ from it, work, and fit in the time."""
