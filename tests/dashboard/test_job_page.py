@@ -125,8 +125,12 @@ def test_sources_and_charts_are_loaded_on_demand_and_names_stay_text(page, store
     page.locator("#kernel-4").get_by_role("link", name="op12 → op13").click()
     expect(page.locator(".inspector .reason")).to_have_text("reason 12 of op12")
 
-    page.locator("#roofline").scroll_into_view_if_needed()
     point = page.locator("#roofline .point").first
+    for _ in range(300):  # the last click may yet scroll the page back, and a chart out of sight is not drawn
+        page.locator("#roofline").scroll_into_view_if_needed()
+        if point.count():
+            break
+        page.wait_for_timeout(200)
     point.hover(force=True)
     expect(page.locator("#roofline .hovertext")).to_contain_text(HOSTILE)
     point.click(force=True)
