@@ -9,7 +9,7 @@ from scipy import special
 
 from benchmarks.accuracy import float64_answer, relative_error
 from benchmarks.builder import GraphBuilder
-from benchmarks.rows import BASELINES, ROWS
+from benchmarks.rows import BASELINES, MODELS, ROWS
 from benchmarks.rows.reductions import EPSILON
 
 EVERY_ROW = ROWS | BASELINES
@@ -97,6 +97,13 @@ def small(name):
 @pytest.mark.parametrize("name", ROWS)
 def test_graph_passes_the_onnx_checker(name, ragged):
     onnx.checker.check_model(ROWS[name].workload(ragged).graph.model(), full_check=True)
+
+
+def test_resnet18_has_the_published_number_of_weights():
+    graph = MODELS["resnet18"].workload(ragged=False).graph
+    onnx.checker.check_model(graph.model(), full_check=True)
+    folded_away = 4_800  # a batch norm has two weights for each filter, and a bias one
+    assert sum(weight.size for weight in graph.weights.values()) == 11_689_512 - folded_away
 
 
 @pytest.mark.parametrize("name", EVERY_ROW)
