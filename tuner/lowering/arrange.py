@@ -39,7 +39,7 @@ def _nest(stores: Sequence[Store], loops: Sequence[Loop]) -> list[Store | Each]:
 
 def _in_tasks(effect: Store | Each, name: str, schedule: Schedule) -> Store | Each:
     nest = effect if isinstance(effect, Each) else Each((), (effect,))
-    sizes = [schedule.blocks.get(axis.name, axis.extent) for axis in nest.binds()]
+    sizes = [schedule.block_of(axis) for axis in nest.binds()]
     # On a CPU, the calling thread merges the parts of a split reduction.
     sharing = schedule.sharing if schedule.parts == 1 or schedule.sharing == "grid" else "serial"
     if sharing == "serial" and not schedule.blocks:

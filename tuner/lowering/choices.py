@@ -74,7 +74,7 @@ class Chooser:
         width = schedule.steps(axis, lanes).width
         steps = ceil(axis.extent / width)
         if self.base and self.base.sharing == schedule.sharing:
-            default = self.base.blocks.get(axis.name, axis.extent)
+            default = self.base.block_of(axis)
         size = min(ceil((default or axis.extent) / width) * width, axis.extent)
         powers = [
             width << power for power in range((steps - 1).bit_length()) if power < 4 or steps >> power <= 4096

@@ -80,10 +80,9 @@ class Program:
     def at_load(self) -> Sequence[Launch]:
         """Run once, when the program loads. Large weights go first, and later ones fill the gaps they leave."""
         prepared = (each for launch in self.setup for each in (*launch.preparations, launch))
-        by_size = sorted(
-            self.run, key=lambda launch: -sum(each.outputs[0].bytes for each in launch.preparations)
-        )
-        return *prepared, *(each for launch in by_size for each in launch.preparations)
+        of_runs = [launch.preparations for launch in self.run]
+        of_runs.sort(key=lambda own: -sum(each.outputs[0].bytes for each in own))
+        return *prepared, *(each for own in of_runs for each in own)
 
     @property
     def launches(self) -> Sequence[Launch]:

@@ -87,7 +87,7 @@ def _in_two_passes(reduce: Reduce, long: Loop, outputs: Sequence[Loop], schedule
         Loop.over(part),
         *(Loop.over(a).stepping(loop.steps) for a, loop in zip(own, outputs, strict=True)),
     ]
-    sizes = [1, *(schedule.blocks.get(axis.name, axis.extent) for axis in kept)]
+    sizes = [1, *map(schedule.block_of, kept)]
     tasks = tuple(as_tasks(loops, sizes, f"{part}_task", schedule.sharing))
     shape, each_part = [loop.span for loop in loops], Axis(f"{part}s", part.extent)
     written, read = flatten([part, *own], shape), flatten([each_part, *kept], shape)

@@ -112,6 +112,9 @@ class Schedule(BaseModel):
     def packs(self, name: str) -> bool:
         return name in self.packed
 
+    def block_of(self, axis: Axis) -> int:
+        return self.blocks.get(axis.name, axis.extent)
+
     def unroll_of(self, axis: Axis) -> int:
         return self.unroll.get(axis.name, 1)
 

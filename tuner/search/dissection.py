@@ -66,9 +66,8 @@ def _least_traffic(kernel: Kernel, as_written: Kernel) -> int:
     loaded: Counter[Tensor] = Counter()
     for load in (load for stage in kernel.stages for load in stage.loads):
         loaded[load.tensor] += prod(axis.extent for axis in load.free)
-    used = (
-        t for t in kernel.inputs if t in loaded or t not in as_written.inputs
-    )  # the rest are a fallback's
+    # An input as written that no stage loads is there for the fallback alone.
+    used = (t for t in kernel.inputs if t in loaded or t not in as_written.inputs)
     read = sum(min(loaded.get(t, t.elements), t.elements) * t.dtype.size for t in used)
     return read + sum(tensor.bytes for tensor in kernel.outputs)
 

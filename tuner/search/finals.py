@@ -32,7 +32,7 @@ class Finals(Track):
         super().__init__(trials)
         self.planner, self.stored = planner, stored
         self._abandoned: set[Plan] = set()
-        self._have_won: set[Plan | None] = set()
+        self._have_won: set[Plan] = set()
         """A race of whole plans. That overrules a duel, so it can bring back an abandoned plan, but only once."""
         self._round_began = 0.0
         self._remarks: list[str] = []
@@ -189,7 +189,8 @@ class Finals(Track):
             and self.planner.constraints.admit(plan)
         ]
         winner = min(quicker, key=lambda plan: ratios[plan].value, default=None)
-        self._have_won.add(winner)
+        if winner is not None:
+            self._have_won.add(winner)
         return winner
 
     def _entrants(self, best: Plan) -> dict[Plan, Executable]:

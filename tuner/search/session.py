@@ -95,8 +95,8 @@ class Session(ExitStack):
         if not planner.sketches:
             costs.allowance += int(_STAGES_PER_SECOND * clock.budget)
         trials = Trials(planner.costs, self._lab, sample, clock)
-        # The finals compute two more references, for hostile values.
         finals_seconds = min(_FINALS_SHARE * clock.budget, _seconds_for_finals(planner))
+        # The finals compute two more references, for hostile values.
         until = clock.budget - finals_seconds - max(2 * reference_seconds - 0.1 * clock.budget, 0)
         best = Exploration(planner, trials, stored).run(until)
         finals = Finals(planner, trials, stored)

@@ -16,6 +16,7 @@ from tuner.fusion.weighted import WeightedSum, weighted_sums
 from tuner.graph.expr import Expr, Load, Provisional, case, load, select, within
 from tuner.graph.index import Axis, Index, as_index, unflatten
 from tuner.graph.node import replace, substitute
+from tuner.graph.operators.draft import At
 from tuner.graph.reduction import reduce
 from tuner.graph.stage import Stage
 from tuner.graph.tensor import DType
@@ -27,8 +28,6 @@ _PATCHES_A_READ = 8
 """Reading a weight from afar takes as long as using it on so many patches."""
 _FEW_CHANNELS = 16
 """So few phases and channels fill no vectors apart, so they are spelt out, and interleaved in registers."""
-
-At = tuple[Index, ...]
 
 
 def winograd_forms(kernel: Kernel) -> Iterator[tuple[str, Kernel]]:

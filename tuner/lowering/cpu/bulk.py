@@ -39,13 +39,13 @@ class BulkRules(CpuRules):
         # Threads divide the pixels, and each reads all weights; or the filters, and each transforms all pixels.
         share = _even_block(filters, panel * device.lanes, device.threads)
         is_small = prod(self._patches.values()) <= _FEWEST_PATCHES * device.threads
-        default, recall = share if is_small else filters.extent, partial(_block_in, axis=filters)
+        default, recall = share if is_small else filters.extent, partial(Schedule.block_of, axis=filters)
         blocks = {filters: choose("filters", [filters.extent, share], default, recall, structural=True)}
         parts = ceil(filters.extent / blocks[filters])
         for axis, default in self._default_blocks(parts, panel * device.lanes).items():
             sizes = [_even_block(axis, self._grain(axis), count) for count in range(1, _MOST_BLOCKS)]
             near = [size for size in sizes if default <= 3 * size and size <= 3 * default]
-            blocks[axis] = choose(f"block.{axis}", near, default, partial(_block_in, axis=axis))
+            blocks[axis] = choose(f"block.{axis}", near, default, partial(Schedule.block_of, axis=axis))
         return self._choose_memory_hints(choose, schedule.in_blocks(blocks))
 
     @cached_property
@@ -99,7 +99,3 @@ class BulkRules(CpuRules):
 
 def _even_block(axis: Axis, grain: int, count: int) -> int:
     return min(ceil(axis.extent / grain / count) * grain, axis.extent)
-
-
-def _block_in(schedule: Schedule, axis: Axis) -> int:
-    return schedule.blocks.get(axis.name, axis.extent)

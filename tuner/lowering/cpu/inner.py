@@ -39,7 +39,7 @@ def choose_inner_steps(choose: Chooser, nest: Siblings, schedule: Schedule, lane
         default = default if nest.reduces else lanes
     unroll = choose(f"unroll.{loop.axis}", unrolls, default, partial(Schedule.unroll_of, axis=loop.axis))
     steps_of = {loop.axis.name: unroll} | {each.axis.name: each.span for each in nest.cases}
-    if vector and not nest.reduces and not nest.cases and (across := _transposing_loop(nest, loop, lanes)):
+    if vector and (across := _transposing_loop(nest, loop, lanes)):
         recall = partial(Schedule.unroll_of, axis=across.axis)
         steps_of[across.axis.name] = choose(f"unroll.{across.axis}", [1], min(across.span, lanes), recall)
     return schedule.running(vector=vector, unroll=steps_of)
@@ -47,6 +47,8 @@ def choose_inner_steps(choose: Chooser, nest: Siblings, schedule: Schedule, lane
 
 def _transposing_loop(nest: Siblings, along: Loop, lanes: int) -> Loop | None:
     """The loop to unroll so that a copy between two layouts moves whole squares."""
+    if nest.reduces or nest.cases:
+        return None
     strided = [
         access.offset for access in nest.accesses if not is_contiguous(access.offset, _in_lanes(along, lanes))
     ]
@@ -68,7 +70,7 @@ def _best_for_lanes(nest: Siblings, lanes: int) -> str | None:
     in_scalars = nest.arithmetic + len(nest.accesses)
 
     def scattered(loop: Loop) -> int:
-        if not (nest.reduces or nest.cases) and _transposing_loop(nest, loop, lanes):
+        if _transposing_loop(nest, loop, lanes):
             return 0
         return sum(not is_contiguous(access.offset, _in_lanes(loop, lanes)) for access in nest.accesses)
 
