@@ -82,3 +82,11 @@ def test_scores_by_hand():
     assert scores.intervals["drafts"].coverage == 0.5
     ranking = scores.schedules["roofline"]
     assert (ranking.pairs, ranking.all_pairs, ranking.first_pick) == pytest.approx((0.3333, 0.5, 0.5))
+
+
+def test_a_kernel_is_judged_by_a_start_and_never_by_what_timing_it_led_to():
+    def kernel(*starts):
+        return Timed("g", sketch(), 1, [(draft(is_start=is_start), 1) for is_start in starts])
+
+    evidence = Evidence.of({"tuned": kernel(1, 1, 0), "borrowed": kernel(0, 0)}, [])
+    assert evidence.likeliest_starts(np.array([3, 2, 1, 5, 4])).tolist() == [1, 4]

@@ -24,6 +24,7 @@ _OVERALL = (
     "threads_differ",
     "strayed",  # the share of it that threads divide in an unusual way
     "moved_over_fused",  # the time to read what must change cores
+    "device_lanes",
 )
 NAMES = (*_OVERALL, *(f"change_{name}" for name in kernel_model.NAMES))
 """A change is from the heaviest split kernel to the fused one."""
@@ -70,5 +71,6 @@ def contest_rows(rows: Array, times: Array, fused: Side, split: Side) -> Array:
         most > fewest,
         strayed,
         reading * np.maximum(most > fewest, strayed),
+        column("device_lanes")[whole],
     ]
     return np.hstack([np.stack(leading, 1), change], dtype=np.float32)

@@ -10,19 +10,19 @@ from tuner.cost.contest_features import NAMES
 from tuner.cost.trees import Trees, trust
 from tuner.graph.tensor import Array
 
-_NEAR = 0.15
+NEAR = 0.15
 """Logarithms of speed-ups are learned finely up to this size, and relative to their size beyond."""
-_TRUST_IN_SUMS = 0.5
+_TRUST_IN_SUMS = 0.8
 """The trees start from this share of what the sums of the kernels' times say."""
 _USUAL_ERROR = 0.5
 _PLAIN = 0.2
 """From here on, being on the wrong side of 1 counts in full."""
-_WEIGHT_OF_WINS, _WEIGHT_OF_LOSSES = 2, 5
+_WEIGHT_OF_WINS, _WEIGHT_OF_LOSSES = 2, 6
 """Of being on the wrong side. Fusions that lose are the rarer."""
 
 
 def fit_contests(rows: Array, speedups: Array) -> Trees:
-    want, wins = _squashed(speedups), speedups > 0
+    want, wins = squashed(speedups), speedups > 0
     stakes = np.where(wins, _WEIGHT_OF_WINS, _WEIGHT_OF_LOSSES) * np.minimum(abs(speedups) / _PLAIN, 1) ** 2
 
     def loss(predicted: Array) -> tuple[Array, Array]:
@@ -32,18 +32,22 @@ def fit_contests(rows: Array, speedups: Array) -> Trees:
             weights + 2 * stakes * chance * (1 - chance),
         )
 
-    rounds = min(60 + len(want) // 10, 200)
-    settings = {"max_depth": 4, "eta": 10 / rounds, "min_child_weight": 6, "colsample_bynode": 0.3}
-    return Trees.fit(_for_trees(rows), NAMES, loss, rounds, settings)
+    rounds = min(60 + len(want) // 10, 300)
+    shape = {"max_depth": 5, "min_child_weight": 10, "colsample_bynode": 0.3, "subsample": 0.7}
+    return Trees.fit(_for_trees(rows), NAMES, loss, rounds, {"eta": 7.5 / rounds, **shape})
 
 
 def speedups(trees: Trees, rows: Array) -> Array:
-    return _NEAR * np.sinh(trees.log_ms(_for_trees(rows)))
+    return unsquashed(trees.log_ms(_for_trees(rows)))
 
 
-def _squashed(speedups: Array) -> Array:
-    return np.arcsinh(speedups / _NEAR)
+def squashed(speedups: Array) -> Array:
+    return np.arcsinh(speedups / NEAR)
+
+
+def unsquashed(values: Array) -> Array:
+    return NEAR * np.sinh(values)
 
 
 def _for_trees(rows: Array) -> Array:
-    return np.hstack([_TRUST_IN_SUMS * _squashed(rows[:, :1]), rows[:, 1:]])
+    return np.hstack([_TRUST_IN_SUMS * squashed(rows[:, :1]), rows[:, 1:]])

@@ -97,8 +97,13 @@ class Evidence:
 
     @cached_property
     def first(self) -> Array:
-        """Each kernel's first trial, which was the start that looked best."""
+        """The number of each kernel's first trial."""
         return np.searchsorted(self.kernel_of, np.arange(len(self.sketches)))
+
+    def likeliest_starts(self, predicted: Array) -> Array:
+        """A trial of each kernel. Which other schedules were tried depends on the clock, and would give it away."""
+        is_start = self.schedules[:, ScheduleFeatures._fields.index("is_start")]
+        return np.asarray(np.lexsort((predicted, -is_start, self.kernel_of))[self.first])
 
     def least(self, of_trials: Array) -> Array:
         """For each kernel."""

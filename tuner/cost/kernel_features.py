@@ -14,7 +14,8 @@ from tuner.fusion.rewrites.winograd import winograd_saving
 from tuner.graph.tensor import Shape, Tensor
 from tuner.target.device import CACHE_LINE, Device
 
-_WORK_WORTH_THREADS = 300_000
+_FORKS_WORTH_THREADS = 3
+"""A kernel that takes one thread as long as so many forks is quicker on all."""
 _CALL_US = 0.02
 _NO_PRODUCT = (-1,) * 10
 
@@ -66,6 +67,7 @@ class KernelFeatures(NamedTuple):
     constant_share: float
     crossing_share: float  # that threads divide otherwise than by rows
     half_share: float
+    device_lanes: float
     output_elements: float
     last_extent: float  # of the largest output, in vectors
     alignment: float  # of the rows of the largest input or output, in cache lines
@@ -96,11 +98,13 @@ def kernel_features(
     saving = winograd_saving(kernel) if winograd and not device.limits else 1
     sketch, rates, lanes = sketch_of(kernel, device.lanes), device.roofline, device.lanes
     work, tasks = sketch.instructions, sketch.tasks
-    threads = device.threads if work.done >= _WORK_WORTH_THREADS else 1
     data, done, needed = kernel.bytes or 1, work.done or 1, work.needed or 1
     serial = tasks.unshared / done * (tasks.unshared < done)
     issues = work.issues / sqrt(saving)  # the transforms take back part of it
-    compute = (issues + work.loop_starts) / rates.issues_per_us * (serial + (1 - serial) / threads)
+    alone = (issues + work.loop_starts) / rates.issues_per_us
+    is_long = max(alone, data / rates.l2_bytes_per_us) > _FORKS_WORTH_THREADS * rates.fork_us
+    threads = device.threads if is_long else 1
+    compute = alone * (serial + (1 - serial) / threads)
     memory = data / _bytes_per_us(data, threads, device) / threads
     total = max(compute, memory) + 0.3 * min(compute, memory) + _CALL_US + rates.fork_us * (threads > 1)
     slots = total * rates.issues_per_us * threads
@@ -143,6 +147,7 @@ def kernel_features(
             _bytes(kernel.constants) / data,
             tasks.crossing_bytes / data,
             _bytes([tensor for tensor in tensors if tensor.dtype.is_half]) / data,
+            lanes,
             _log(result.elements),
             _log(_last_extent(result.shape) / lanes),
             _log((row_bytes & -row_bytes) / CACHE_LINE),

@@ -34,7 +34,8 @@ def drafted_rows(sketches: Array, drafts: Array, draft_times: Array) -> Array:
 
 def both_rows(evidence: Evidence, schedule_times: Array) -> Array:
     """Every kernel as sketched, and then every kernel as drafted."""
-    drafts = evidence.schedules[evidence.first], schedule_times[evidence.first]
+    starts = evidence.likeliest_starts(schedule_times)
+    drafts = evidence.schedules[starts], schedule_times[starts]
     return np.vstack([sketched_rows(evidence.sketches), drafted_rows(evidence.sketches, *drafts)])
 
 
@@ -60,5 +61,6 @@ def fit_kernels(evidence: Evidence, schedule_times: Array) -> Trees:
         return gradient, curvature
 
     rounds = min(60 + len(want) // 6, 400)
-    settings = {"max_depth": 5, "eta": min(16 / rounds, 0.15), "min_child_weight": 8, "colsample_bynode": 0.2}
+    shape = {"max_depth": 6, "min_child_weight": 8, "colsample_bynode": 0.15, "subsample": 0.8}
+    settings = {"eta": min(16 / rounds, 0.15), **shape}
     return Trees.fit(both_rows(evidence, schedule_times), NAMES, loss, rounds, settings)

@@ -2,9 +2,11 @@
 
 from collections.abc import Collection, Sequence
 from math import ceil, log2, prod
+from statistics import fmean
 from typing import NamedTuple
 
 from tuner.graph.tensor import Tensor
+from tuner.lowering.busy_loops import BusyLoop
 from tuner.lowering.space import Draft
 from tuner.target.device import Device
 
@@ -15,7 +17,7 @@ class ScheduleFeatures(NamedTuple):
     cache_share: float
     memory_share: float
     overhead_share: float
-    arithmetic: float  # this and the next twenty-four: issue slots per unit of the estimate
+    arithmetic: float  # this and the next twenty-five: issue slots per unit of the estimate
     library_calls: float
     shuffles: float
     moves: float
@@ -37,6 +39,7 @@ class ScheduleFeatures(NamedTuple):
     l1_miss_runs: float
     l2_miss_runs: float
     divisions: float
+    exponentials: float
     polynomials: float
     selections: float
     scalar: float
@@ -45,7 +48,7 @@ class ScheduleFeatures(NamedTuple):
     lane_use: float  # elements per arithmetic instruction, over the lanes
     register_use: float  # accumulators over registers
     code_log_size: float
-    hot_share: float  # this and the next ten: of the loop with most work
+    hot_share: float  # this and the next twelve: of the loop with most work
     hot_steps: float
     hot_body: float
     hot_lanes: float
@@ -56,6 +59,15 @@ class ScheduleFeatures(NamedTuple):
     hot_outer_over_l1: float
     hot_chain: float  # the longest, of operations that wait for each other
     hot_chain_share: float
+    hot_move_share: float
+    hot_outer_streams: float
+    usual_steps: float  # this and the next six: over the busy loops, weighted by their work
+    usual_body: float
+    usual_chain: float
+    usual_streams: float
+    usual_leap: float
+    usual_lanes: float
+    streaming_share: float  # of the work, in loops that touch an input or an output
     scratch_over_l1: float
     data_over_l2: float  # inputs and outputs, over all threads' private caches
     data_over_l3: float
@@ -83,6 +95,8 @@ class ScheduleFeatures(NamedTuple):
     sparse: float
     online: float
     winograd: float
+    is_start: float
+    device_lanes: float  # narrower vectors come with fewer registers, and no masks
     teams: float  # on a GPU: the threads that share a task
     block_threads: float
 
@@ -96,7 +110,10 @@ def schedule_features(draft: Draft, device: Device) -> ScheduleFeatures:
         *(work.stalls, work.spills, work.loop_steps, work.loop_starts),
         *(fine.stores, fine.strided_stores, fine.tile_moves, fine.broadcasts, fine.unaligned, fine.partial),
         *(fine.lane_guards, fine.other_guards, fine.lane_indices, work.l1_miss_runs, work.l2_miss_runs),
-        *(fine.arithmetic[kind] for kind in ("divisions", "polynomials", "selections", "scalar")),
+        *(
+            fine.arithmetic[kind]
+            for kind in ("divisions", "exponentials", "polynomials", "selections", "scalar")
+        ),
     )
     return ScheduleFeatures._make(
         [
@@ -108,17 +125,8 @@ def schedule_features(draft: Draft, device: Device) -> ScheduleFeatures:
             work.operations / max(work.arithmetic, 1) / device.lanes,
             work.accumulators / device.registers,
             log2(work.code_size),
-            fine.hot_share,
-            fine.hot_steps,
-            fine.hot_body,
-            fine.hot_lanes / device.lanes,
-            fine.hot_streams,
-            fine.hot_leap,
-            fine.hot_tails,
-            fine.hot_footprint / device.l1_bytes,
-            fine.hot_outer_footprint / device.l1_bytes,
-            fine.hot_chain,
-            fine.hot_chain / max(fine.hot_body, 1),
+            *_of_hot_loop(fine.loops[0], device),
+            *_of_busy_loops(fine.loops, device),
             work.scratch_bytes / device.l1_bytes,
             data / (device.l2_bytes * work.threads),
             data / device.l3_bytes,
@@ -146,10 +154,29 @@ def schedule_features(draft: Draft, device: Device) -> ScheduleFeatures:
             any(name.startswith("sparse") for name in schedule.rewrites),
             any(name.startswith("online") for name in schedule.rewrites),
             bool(kernel.bulk),
+            draft.is_start,
+            device.lanes,
             schedule.team,
             schedule.block_threads,
         ]
     )
+
+
+def _of_hot_loop(hot: BusyLoop, device: Device) -> tuple[float, ...]:
+    return (
+        *(hot.share, hot.steps, hot.body, hot.lanes / device.lanes, hot.streams, hot.leap, hot.tails),
+        *(hot.footprint / device.l1_bytes, hot.outer_footprint / device.l1_bytes),
+        *(hot.chain, hot.chain / max(hot.body, 1), hot.moves / max(hot.body, 1), hot.outer_streams),
+    )
+
+
+def _of_busy_loops(loops: Sequence[BusyLoop], device: Device) -> list[float]:
+    def traits(loop: BusyLoop) -> tuple[float, ...]:
+        sizes = loop.steps, loop.body, loop.chain, loop.streams, loop.leap
+        return *(log2(1 + size) for size in sizes), loop.lanes / device.lanes, bool(loop.outer_streams)
+
+    shares = [loop.share or 1 for loop in loops]
+    return [fmean(trait, shares) for trait in zip(*map(traits, loops), strict=True)]
 
 
 def _share(tensors: Sequence[Tensor], names: Collection[str]) -> float:

@@ -9,7 +9,7 @@ from tuner.graph.tensor import Array
 _LEVEL = 0.05
 """The weight of a kernel's mean error. The machine drifts between kernels, but not between one's schedules."""
 _USUAL_ERROR = 0.07
-_MOST_ROUNDS = 400
+_MOST_ROUNDS = 500
 
 
 def fit_schedules(features: Array, times: Array, kernel_of: Array, most_rounds: int = _MOST_ROUNDS) -> Trees:
@@ -26,5 +26,6 @@ def fit_schedules(features: Array, times: Array, kernel_of: Array, most_rounds: 
         return weights * (errors - (1 - _LEVEL) * mean(errors, weights)), weights
 
     rounds = min(40 + len(times) // 20, most_rounds)
-    settings = {"max_depth": 7, "eta": min(28 / rounds, 0.3), "min_child_weight": 1}
+    shape = {"max_depth": 8, "min_child_weight": 3, "colsample_bynode": 0.25, "subsample": 0.8}
+    settings = {"eta": min(30 / rounds, 0.3), **shape}
     return Trees.fit(features, ScheduleFeatures._fields, loss, rounds, settings)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tuner.cost.contest_model import fit_contests, speedups
-from tuner.cost.doubt_model import directions, doubts, fit_doubt, interval_ends
+from tuner.cost.doubt_model import doubts, errors_of, fit_doubt, interval_ends
 from tuner.cost.evidence import Evidence
 from tuner.cost.forecast import Forecast, duel_rows
 from tuner.cost.kernel_model import both_rows, fit_kernels
@@ -48,7 +48,7 @@ def train(evidence: Evidence) -> tuple[CostModel, Forecast]:
     for duels in duel_folds:
         trees = fit_doubt(contests[~duels], said[~duels], measured[~duels])
         expected[:, duels] = doubts(trees, contests[duels], said[duels])
-    errors = directions(said) * (measured - said) / expected
+    errors = errors_of(said, measured) / expected
     for duels in duel_folds:
         ends[:, duels] = interval_ends(said[duels], np.vstack(_reach(errors[:, ~duels])) * expected[:, duels])
 

@@ -1,6 +1,6 @@
 """The schedules of one kernel: good ones to start from, and those one choice away from any other."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, lru_cache, partial
@@ -32,6 +32,8 @@ from tuner.target.device import Device
 
 MOST_PRODUCTS = 8
 """In one kernel. Each has a register tile, with its tails, to compile."""
+_LEADERS = 2
+"""The starts of a form whose close calls are drafted too."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ class Draft:
     choices: tuple[Choice, ...]
     workload: Workload
     estimate: Estimate
+    is_start: bool = False
 
     @property
     def recomputation(self) -> float:
@@ -59,6 +62,9 @@ class Rules(Protocol):
     """Of an online softmax, to start from."""
 
     def starts(self) -> list[Forced]: ...
+
+    def close_calls(self, schedule: Schedule, estimate: Estimate) -> list[Forced]:
+        """Changes to a start, where the rules cannot tell whether their default is right."""
 
     def choose(self, choose: Chooser) -> Schedule: ...
     def room(self, schedule: Schedule) -> Room: ...
@@ -131,28 +137,25 @@ class Space:
         """Of each promising form, quickest first by the roofline. Empty if the kernel is too large to lower."""
         if count_products(self.kernel) > MOST_PRODUCTS:
             return []
-        drafts = [draft for rewrites in self._promising_forms() for draft in self.starts_of(rewrites)]
-        return sorted(drafts, key=lambda draft: draft.estimate.ms)
+        return _ranked(draft for rewrites in self._promising_forms() for draft in self.starts_of(rewrites))
 
     @cached_property
     def default(self) -> Draft | None:
         """The first start that can be drafted, for when drafting them all would take too long."""
-        for forced in self._form(()).rules.starts() if count_products(self.kernel) <= MOST_PRODUCTS else ():
-            with suppress(Unschedulable):
-                return self.draft(forced)
-        return None
+        if count_products(self.kernel) > MOST_PRODUCTS:
+            return None
+        return next(self.drafts(self._form(()).rules.starts()), None)
 
     def starts_of(self, rewrites: Rewrites) -> list[Draft]:
-        drafts: dict[Schedule, Draft] = {}
         try:
-            starts = self._form(rewrites).rules.starts()
+            rules = self._form(rewrites).rules
+            starts = rules.starts()
         except Unschedulable:  # a form in bulk inlines all its other stages
             return []
-        for forced in starts:
-            with suppress(Unschedulable):
-                draft = self.draft(forced | {"rewrites": rewrites})
-                drafts.setdefault(draft.schedule, draft)
-        return sorted(drafts.values(), key=lambda draft: draft.estimate.ms)
+        drafts = _ranked(self.drafts([forced | {"rewrites": rewrites} for forced in starts]))
+        for leader in drafts[:_LEADERS]:
+            drafts += self.drafts(rules.close_calls(leader.schedule, leader.estimate), leader.schedule)
+        return [replace(draft, is_start=True) for draft in _ranked(drafts)]
 
     def _promising_forms(self) -> list[Rewrites]:
         """Those with another size of block or patch are one choice away."""
@@ -171,10 +174,17 @@ class Space:
 
     def replay(self, schedule: Schedule) -> Draft:
         """The choices that give `schedule`, or as near to it as today's options allow."""
+        if start := next((draft for draft in self.starts if draft.schedule == schedule), None):
+            return start
         if schedule not in self._replays:
-            known = next((draft for draft in self.starts if draft.schedule == schedule), None)
-            self._replays[schedule] = known or self.draft(base=schedule)
+            self._replays[schedule] = self.draft(base=schedule)
         return self._replays[schedule]
+
+    def drafts(self, changes: Iterable[Forced], base: Schedule | None = None) -> Iterator[Draft]:
+        """Those that can be scheduled."""
+        for forced in changes:
+            with suppress(Unschedulable):
+                yield self.draft(forced, base)
 
     def draft(self, forced: Mapping[str, object] = {}, base: Schedule | None = None) -> Draft:
         """Makes each choice while running the passes that it steers. Raises Unschedulable."""
@@ -186,7 +196,14 @@ class Space:
         schedule = form.rules.choose_inner(choose, root, drafting.schedule)
         schedule = schedule.with_(packed=_choose_packed(choose, root, form.kernel))
         assessment = form.rules.assess(finish_nests(root, schedule, lanes)[0], schedule)
-        return Draft(form.kernel, schedule, tuple(choose.made), *assessment)
+        draft = Draft(form.kernel, schedule, tuple(choose.made), *assessment)
+        self._replays.setdefault(schedule, draft)
+        return draft
+
+
+def _ranked(drafts: Iterable[Draft]) -> list[Draft]:
+    """Each schedule once, quickest first by the roofline."""
+    return sorted({draft.schedule: draft for draft in drafts}.values(), key=lambda draft: draft.estimate.ms)
 
 
 def _choose_packed(choose: Chooser, root: Each, kernel: Kernel) -> tuple[str, ...]:

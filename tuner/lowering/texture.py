@@ -7,16 +7,17 @@ from math import ceil
 
 from tuner.graph.expr import Apply, Lookup, Within
 from tuner.graph.index import Axis, Clamp, Div, Mod
-from tuner.graph.node import Node, postorder
+from tuner.graph.node import Node
 from tuner.graph.primitives import PRIMITIVES
-from tuner.graph.reduction import Loop
+from tuner.lowering.busy_loops import BusyLoop, busy_loops
 from tuner.lowering.nests import Tile
-from tuner.lowering.sites import Path, copies, executions, is_parallel, iterations, vector_loop
+from tuner.lowering.sites import Path, executions, is_parallel, vector_loop
 from tuner.lowering.traffic import Access, step_strides
 
 _KIND_OF_PRIMITIVE = {
     **dict.fromkeys(("div", "sqrt"), "divisions"),
-    **dict.fromkeys(("exp", "decay", "log", "tanh", "erf"), "polynomials"),
+    **dict.fromkeys(("exp", "decay"), "exponentials"),
+    **dict.fromkeys(("log", "tanh", "erf"), "polynomials"),
     **dict.fromkeys(("select", "max", "min"), "selections"),
 }
 
@@ -36,24 +37,10 @@ class Texture:
     lane_indices: float = 0
     """Divisions and look-ups that differ from lane to lane."""
     arithmetic: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
-    """Issue slots by kind: `divisions`, `polynomials`, `selections`, and all that is `scalar`."""
+    """Issue slots by kind: `divisions`, `exponentials`, other `polynomials`, `selections`, and all that is `scalar`."""
     repeated: float = 0
     """The share of the issue slots that no task owns."""
-    hot_share: float = 0
-    """Of the issue slots, in the loop that has most. The next eight are about that loop."""
-    hot_steps: int = 1
-    hot_body: float = 0
-    hot_lanes: int = 1
-    hot_streams: int = 0
-    hot_leap: float = 0
-    """The most bytes by which one step moves an access."""
-    hot_tails: float = 0
-    """The share of its register tiles that a ragged end leaves unfilled."""
-    hot_footprint: int = 0
-    """The bytes that one run of it touches."""
-    hot_outer_footprint: int = 0
-    hot_chain: float = 0
-    """The issue slots of its longest chain of operations that wait for each other."""
+    loops: Sequence[BusyLoop] = (BusyLoop(),)
     written_run: int = 0
     """The contiguous bytes that one task writes."""
 
@@ -81,12 +68,8 @@ def count_texture(
     for access, writes in accesses:
         _count_access(texture, access, writes)
     if total := sum(issued.values()):
-        hot = max(issued, key=issued.__getitem__)
         texture.repeated = sum(slots for path, slots in issued.items() if not is_parallel(path)) / total
-        texture.hot_share, texture.hot_body = issued[hot] / total, issued[hot] / max(iterations(hot), 1)
-        texture.hot_chain = _longest_chain([part for part, path in located if path == hot])
-        if hot:
-            _describe_hot_loop(texture, hot, [access for access, _ in accesses if access.path == hot])
+    texture.loops = busy_loops(located, [access for access, _ in accesses], issued)
     return texture
 
 
@@ -111,30 +94,3 @@ def _count_access(texture: Texture, access: Access, writes: bool) -> None:
 
 def _varies(atom: Node) -> bool:
     return not isinstance(atom, Axis) or atom.extent > 1
-
-
-def _describe_hot_loop(texture: Texture, path: Path, accesses: Sequence[Access]) -> None:
-    loop = path[-1]
-    texture.hot_steps = ceil(loop.trips / loop.steps.width)
-    texture.hot_lanes = max(each.steps.lanes for each in path)
-    texture.hot_tails = max(map(_unfilled, path))
-    for access in accesses:
-        leap = abs(step_strides(access.offset, loop)[1] or 0) * access.element_bytes
-        texture.hot_streams += copies(path[:-1], access.offset.free)
-        texture.hot_leap = max(texture.hot_leap, leap)
-        texture.hot_footprint += access.footprints[-2].bytes
-        texture.hot_outer_footprint += access.footprints[max(len(path) - 2, 0)].bytes
-
-
-def _longest_chain(parts: Sequence[Node]) -> float:
-    lengths = dict.fromkeys(parts, 0.0)
-    for part in postorder(parts):
-        if part in lengths and isinstance(part, Apply):
-            own = PRIMITIVES[part.op].cost if part.op in PRIMITIVES else 1
-            lengths[part] = own + max(lengths.get(child, 0) for child in part.children)
-    return max(lengths.values(), default=0)
-
-
-def _unfilled(loop: Loop) -> float:
-    width = loop.steps.width
-    return 1 - loop.trips / (ceil(loop.trips / width) * width) if loop.trips else 0

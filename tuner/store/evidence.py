@@ -23,7 +23,7 @@ from tuner.target.device import Device
 
 MOST_TRIALS = 40_000
 """The newest train a model, so that training takes minutes at most."""
-ENOUGH_TRIALS = 20_000
+ENOUGH_TRIALS = 40_000
 """The starter's data makes the log's up to so many, and so counts for less as the log grows."""
 
 _UNKNOWN_GRAPH = "unknown"

@@ -16,6 +16,8 @@ from tuner.lowering.workload import cost_of, is_contiguous
 from tuner.target.device import Device
 
 _UNROLLS = (1, 2, 3, 4, 6, 8)
+_SHORT_ROW = 32
+"""In vectors."""
 
 
 class OuterChoices:
@@ -36,6 +38,8 @@ class OuterChoices:
                     found.append(
                         base | tile | {"order": tuple(dict.fromkeys([vector, *names(survey.order)]))}
                     )
+            elif abreast := self._rows_abreast(vector):
+                found.append(base | abreast)
         if survey.transposed and 2 * survey.transposed[0].extent > lanes:  # squares, transposed in registers
             rows, columns = survey.transposed
             found.append(
@@ -105,6 +109,20 @@ class OuterChoices:
             [a for a in reused if a is not columns][:1], 4
         )
         return {f"unroll.{axis}": self._fitting(axis, vector, most) for axis, most in sizes.items()}
+
+    def _rows_abreast(self, vector: str | None) -> Forced:
+        """A short row is over before its latencies are hidden, so several run side by side."""
+        survey, lanes = self.survey, self.device.lanes
+        if not (others := [axis for axis in survey.order if axis.name != vector]):
+            return {}
+        if vector is None:
+            length = survey.longest_reduction
+        elif survey.order[-1].name == vector:
+            length = survey.order[-1].extent
+        else:  # a loop of a few steps inside the vector loop
+            return {f"unroll.{others[-1]}": others[-1].extent} if others[-1].extent <= lanes else {}
+        is_short = 0 < length <= _SHORT_ROW * lanes
+        return {f"unroll.{others[-1]}": self._fitting(others[-1], vector, 4)} if is_short else {}
 
     def _unrolls(self, axis: Axis, vector: str | None) -> list[int]:
         lanes = self.device.lanes

@@ -4,7 +4,7 @@ from math import prod
 
 from tuner.graph.stage import Stage
 from tuner.graph.tensor import Tensor
-from tuner.lowering.choices import Chooser
+from tuner.lowering.choices import Chooser, Forced
 from tuner.lowering.contraction import Contraction
 from tuner.lowering.cpu.inner import choose_inner_steps
 from tuner.lowering.cpu.outer import OuterChoices
@@ -21,6 +21,18 @@ from tuner.lowering.workload import Workload, count_workload
 
 class CpuRules(OuterChoices):
     longest_online_block = 1024
+
+    def close_calls(self, schedule: Schedule, estimate: Estimate) -> list[Forced]:
+        device, calls = self.device, list[Forced]()
+        if (
+            schedule.sharing == "serial"
+            and device.threads > 1
+            and estimate.ms > device.roofline.fork_us / 1000
+        ):
+            calls.append({"sharing": "static"})
+        if schedule.stream and self.survey.kernel.bytes < 2 * device.l3_bytes:
+            calls.append({"stream": False})
+        return calls
 
     def room(self, schedule: Schedule) -> Room:
         device = self.device

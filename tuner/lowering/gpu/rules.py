@@ -143,6 +143,9 @@ class GpuRules:
         )
         return schedule.in_blocks(sizes).with_(peel=peel, pad=choose.field("pad", [team > 1], False))
 
+    def close_calls(self, schedule: Schedule, estimate: Estimate) -> list[Forced]:
+        return []
+
     def room(self, schedule: Schedule) -> Room:
         of_a_block = self.limits.tile_bytes_per_block
         of_a_team = of_a_block * schedule.team // max(schedule.team, WARP)
