@@ -272,3 +272,12 @@ def test_a_spent_budget_still_gives_a_checked_plan_and_claims_no_measurement(tmp
     assert report.fusions[0].source == "predicted"
     assert "over the budget" in report.notes[-2] and "raise --budget" in report.notes[-1]
     assert '"checked": true' in (tmp_path / "manifest.json").read_text()
+
+
+def test_a_long_budget_still_leaves_time_to_measure_the_verdicts(simulated, monkeypatch):
+    """The share that is kept for the report is then longer than the finals."""
+    monkeypatch.setattr(Clock, "elapsed", property(lambda clock: 3.0 * clock.trials))
+    report = tuner.tune(bag(), budget=180)
+    assert [row.source for row in report.fusions] == ["measured"] and report.plans[
+        "best"
+    ].source == "measured"

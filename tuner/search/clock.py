@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from tuner.measure.turns import turn_on
 from tuner.report import OnProgress, Progress
 
-_MEASURING_SHARE = 0.93
+_RESERVE = 0.07
 
 
 class Clock:
@@ -22,9 +22,14 @@ class Clock:
         return time.monotonic() - self._start
 
     @property
+    def reserve(self) -> float:
+        """The last seconds of the budget, for the report and the bundle."""
+        return _RESERVE * self.budget
+
+    @property
     def left(self) -> float:
-        """For measuring. The rest is for the report and the bundle."""
-        return _MEASURING_SHARE * self.budget - self.elapsed
+        """For measuring."""
+        return (1 - _RESERVE) * self.budget - self.elapsed
 
     @contextmanager
     def turn(self, target: str, activity: str) -> Iterator[None]:

@@ -40,7 +40,7 @@ from tuner.store.retraining import train_a_first_model, wants_a_first_model
 
 _SLOW_TO_BIND = 8 << 20
 _FINALS_SHARE = 0.35
-"""Of the budget, at most."""
+"""Of the budget, at most, with the clock's reserve."""
 _CLIMB_OF_A_BUILD, _CLIMB_OF_A_KERNEL = 2400, 200
 """Stages to draft, for the cost model to pick the schedules of kernels that have no trial: in all, and for each."""
 _STAGES_PER_SECOND = 60
@@ -95,7 +95,7 @@ class Session(ExitStack):
         if not planner.sketches:
             costs.allowance += int(_STAGES_PER_SECOND * clock.budget)
         trials = Trials(planner.costs, self._lab, sample, clock)
-        finals_seconds = min(_FINALS_SHARE * clock.budget, _seconds_for_finals(planner))
+        finals_seconds = min(_FINALS_SHARE * clock.budget, _seconds_for_finals(planner) + clock.reserve)
         # The finals compute two more references, for hostile values.
         until = clock.budget - finals_seconds - max(2 * reference_seconds - 0.1 * clock.budget, 0)
         best = Exploration(planner, trials, stored).run(until)
