@@ -44,6 +44,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
     )
     Starter(folder, card).write(contents_of(model))
     print(card.model_dump_json(indent=2))
+    for rig, name in zip(rigs, card.devices, strict=True):
+        own = gathering.timed_on(rig.key)
+        print(
+            name, Scores.of(forecast.within(evidence, own), evidence.within(own)).model_dump_json(), sep="\n"
+        )
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 from zlib import crc32
 
 import numpy as np
@@ -63,7 +64,7 @@ class Evidence:
     tvm_fuses: Array
 
     @staticmethod
-    def of(timed: Mapping[Hashable, Timed], bouts: Iterable[Bout]) -> Evidence:
+    def of(timed: Mapping[Any, Timed], bouts: Iterable[Bout]) -> Evidence:
         numbers = {key: number for number, key in enumerate(timed)}
         duels = [b for b in bouts if b.fused and b.split and all(k in numbers for k in (*b.fused, *b.split))]
         trials = [(number, *trial) for number, each in enumerate(timed.values()) for trial in each.trials]

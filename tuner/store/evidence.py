@@ -1,11 +1,12 @@
 """Gathers what a model learns from: the log's trials and duels, and those that the starter model was trained on."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import sqlalchemy as sa
 
 from tuner.cost.evidence import Bout, Evidence, Timed
@@ -14,6 +15,7 @@ from tuner.cost.kernel_features import kernel_features
 from tuner.cost.schedule_features import ScheduleFeatures, named_features
 from tuner.fusion.kernel import Kernel
 from tuner.fusion.serial import load_kernel
+from tuner.graph.tensor import Array
 from tuner.lowering.schedule import Schedule, Unschedulable
 from tuner.lowering.space import space_of
 from tuner.store.devices import known_rigs
@@ -28,18 +30,24 @@ ENOUGH_TRIALS = 40_000
 
 _UNKNOWN_GRAPH = "unknown"
 """Trials that do not name their graph may all be of one."""
+_Identity = tuple[str, int, str]
+"""Of a kernel's trials: the device, the generator's version and the kernel."""
 _in_order = itemgetter(*ScheduleFeatures._fields)
 
 
 class Gathering:
     def __init__(self) -> None:
-        self._timed: dict[Hashable, Timed] = {}
+        self._timed: dict[_Identity, Timed] = {}
         self._bouts: list[Bout] = []
         self._trials = 0
 
     @property
     def evidence(self) -> Evidence:
         return Evidence.of(self._timed, self._bouts)
+
+    def timed_on(self, device_key: str) -> Array:
+        """A mask of the evidence's kernels."""
+        return np.array([device == device_key for device, _, _ in self._timed], bool)
 
     def add_log(self, engine: sa.Engine, target: str) -> None:
         rigs = {rig.key: rig.device for rig in known_rigs(engine)}
@@ -56,7 +64,10 @@ class Gathering:
             self._add_duels(reversed(connection.execute(latest.limit(MOST_TRIALS)).all()))
 
     def add_export(self, path: Path, *, up_to: float = ENOUGH_TRIALS) -> None:
-        """Of the starter's data. Its graphs are marked as seen, wherever they were timed. Its trials count once."""
+        """Of the starter's data. Its graphs are marked as seen, wherever they were timed. Its trials count once.
+
+        The file has the most recent measurements first, so those are the last to give way to the log's.
+        """
         rigs, definitions, logged, bouts, graphs = {}, {}, set(self._timed), [], set()
         for record in read_records(path):
             match record:
@@ -129,5 +140,5 @@ def _logged_kernel(connection: sa.Connection, key: str) -> Kernel:
     return load_kernel(connection.execute(sa.select(kernels.c.definition).filter_by(key=key)).scalar_one())
 
 
-def _identity(row: Any, kernel_key: str) -> Hashable:
+def _identity(row: Any, kernel_key: str) -> _Identity:
     return row.device_key, row.generator_version, kernel_key

@@ -1,0 +1,104 @@
+"""Sets what `predict` says of generated graphs beside what `tune` then measures, row by row of the two reports.
+
+python -m benchmarks.verdicts [--graphs N] [--budget SECONDS]
+"""
+
+import argparse
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from tempfile import TemporaryDirectory
+
+import tuner
+from tuner.fusion.dataflow import Dataflow
+from tuner.graph.graph import Graph
+from tuner.options import Options
+from tuner.report import Fusion, Report
+from tuner.search.costs import Costs
+from tuner.search.findings import Findings
+from tuner.search.planner import Planner
+from tuner.search.site import Site
+from tuner.search.verdicts import Verdicts
+from tuner.training.graphs import drawn_graph
+
+_FIRST_SEED = 50_000
+"""Past the starter's graphs, and short of those that `model collect` draws for a user."""
+_CLEAR = 1.1
+
+
+@dataclass(frozen=True)
+class Case:
+    """An edge whose sides `tune` timed in turn."""
+
+    measured: float
+    model: Fusion
+    roofline: Fusion
+    tvm_fuses: bool
+
+    @property
+    def is_clear(self) -> bool:
+        return max(self.measured, 1 / self.measured) > _CLEAR
+
+
+_FUSES: dict[str, Callable[[Case], bool]] = {
+    "The model": lambda case: (case.model.speedup or 0) > 1,
+    "The roofline": lambda case: (case.roofline.speedup or 0) > 1,
+    "Always fuse": lambda _: True,
+    "TVM's rule": lambda case: case.tvm_fuses,
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.verdicts", description=__doc__)
+    parser.add_argument("--graphs", type=int, default=120, metavar="N")
+    parser.add_argument("--budget", type=float, default=5, metavar="SECONDS", help="of each `tune`")
+    parser.add_argument("--seed", type=int, default=_FIRST_SEED, help="of the first graph")
+    options = parser.parse_args(arguments)
+    graphs = map(drawn_graph, range(options.seed, options.seed + options.graphs))
+    with TemporaryDirectory() as home:
+        os.environ.update(FUSETUNE_HOME=home, FUSETUNE_DATABASE_URL="")
+        print(*summary([case for graph in graphs for case in _cases(graph, options.budget)]), sep="\n")
+
+
+def summary(cases: Sequence[Case]) -> Iterator[str]:
+    clear = [case for case in cases if case.is_clear]
+    wins, losses = ([case for case in clear if (case.measured > 1) == won] for won in (True, False))
+    yield f"{len(cases)} edges were timed. Fusing won by over 10% in {len(wins)}, and lost in {len(losses)}.\n"
+    yield "| The quicker side is named by | All | Where fusing wins | Where it loses |"
+    yield "|---|---:|---:|---:|"
+    for name, fuses in _FUSES.items():
+        shares = (_share([fuses(c) == (c.measured > 1) for c in some]) for some in (clear, wins, losses))
+        yield f"| {name} | {' | '.join(shares)} |"
+    held = [
+        bool(c.model.interval and c.model.interval[0] <= c.measured <= c.model.interval[1]) for c in cases
+    ]
+    right = [(c.model.verdict == "fuse") == (c.measured > 1) for c in clear if c.model.verdict != "tie"]
+    yield f"\nThe model's interval held {_share(held)} of all the measurements."
+    yield f"Of the {len(clear)} clear cases, {len(right)} got no `tie`, and {_share(right)} of those were right."
+
+
+def _cases(graph: Graph, budget: float) -> Iterator[Case]:
+    predicted, by_roofline = tuner.predict(graph), _by_roofline(graph)
+    if predicted.trials.reused:  # it shares a kernel with an earlier graph
+        return
+    tuned = tuner.tune(graph, budget=budget)
+    for row, model, roofline in zip(tuned.fusions, predicted.fusions, by_roofline.fusions, strict=True):
+        if (
+            row.source == "measured" and row.speedup and row.interval != (1, 1)
+        ):  # else both sides are the same
+            tvm_fuses = any({row.producer, row.consumer} <= set(group) for group in tuned.plans["tvm"].groups)
+            yield Case(row.speedup, model, roofline, tvm_fuses)
+
+
+def _by_roofline(graph: Graph) -> Report:
+    site = Site.described(Options())
+    costs = Costs(site.rig.device, site.log, None, reuse=False)
+    return Verdicts(Planner(Dataflow(graph), costs), Findings()).report()
+
+
+def _share(hits: Sequence[bool]) -> str:
+    return f"{sum(hits) / len(hits):.1%}" if hits else "none"
+
+
+if __name__ == "__main__":
+    main()
