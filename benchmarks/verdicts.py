@@ -83,9 +83,8 @@ def _cases(graph: Graph, budget: float) -> Iterator[Case]:
         return
     tuned = tuner.tune(graph, budget=budget)
     for row, model, roofline in zip(tuned.fusions, predicted.fusions, by_roofline.fusions, strict=True):
-        if (
-            row.source == "measured" and row.speedup and row.interval != (1, 1)
-        ):  # else both sides are the same
+        has_two_sides = row.interval != (1, 1)
+        if row.source == "measured" and row.speedup and has_two_sides:
             tvm_fuses = any({row.producer, row.consumer} <= set(group) for group in tuned.plans["tvm"].groups)
             yield Case(row.speedup, model, roofline, tvm_fuses)
 

@@ -2,9 +2,8 @@
 
 import random
 from collections.abc import Iterator
-from contextlib import suppress
 
-from tuner.lowering.schedule import Schedule, Unschedulable
+from tuner.lowering.schedule import Schedule
 from tuner.lowering.space import Draft, Space
 
 _MOST_CODE = 1500
@@ -18,11 +17,11 @@ def neighbours(space: Space, draft: Draft, chance: random.Random, seen: set[Sche
         others = [option for option in choice.options if option != choice.value]
         chance.shuffle(others)
         changes += [(turn + chance.random(), {choice.name: other}) for turn, other in enumerate(others)]
-    for _, change in sorted(changes, key=lambda pair: pair[0]):
-        with suppress(Unschedulable):
-            if (found := space.draft(change, draft.schedule)).schedule not in seen:
-                seen.add(found.schedule)
-                yield found
+    in_turn = (change for _, change in sorted(changes, key=lambda pair: pair[0]))
+    for found in space.drafts(in_turn, draft.schedule):
+        if found.schedule not in seen:
+            seen.add(found.schedule)
+            yield found
 
 
 def is_quick_to_compile(draft: Draft, parent: Draft) -> bool:

@@ -78,7 +78,7 @@ class Proposals:
         for choice in draft.choices:
             if choice.name in stages:
                 depths = [depth for depth in choice.options if (depth is None) != (choice.value is None)]
-                others = [other for depth in depths if (other := self._changed(draft, {choice.name: depth}))]
+                others = list(self.space.drafts(({choice.name: depth} for depth in depths), draft.schedule))
                 if others:
                     found[stages[choice.name]] = min(others, key=lambda other: other.estimate.ms)
         return found
@@ -154,9 +154,3 @@ class Proposals:
                     self._pool[draft.schedule] = _Candidate(
                         draft, parent, self._random.lognormvariate(0, _DOUBT)
                     )
-
-    def _changed(self, draft: Draft, change: dict[str, object]) -> Draft | None:
-        try:
-            return self.space.draft(change, draft.schedule)
-        except Unschedulable:
-            return None
