@@ -1,5 +1,6 @@
 """The options shared by `tune`, `predict` and `build`, in Python, on the command line and over HTTP."""
 
+import re
 from typing import Literal, Self
 
 from pydantic import (
@@ -39,6 +40,9 @@ class Options(BaseModel):
     )
     plan: PlanName = Field(default="best", description="The plan to export")
     bind_constants: bool = Field(default=False, description="Embed the constants in the bundle's source")
+    prefix: str | None = Field(
+        default=None, description="Of the bundle's exported symbols. Default: one made from its content"
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -51,6 +55,17 @@ class Options(BaseModel):
         own = "cuda" if info.field_name == "arch" else "cpu"
         if value is not None and (target := info.data.get("target", own)) != own:
             raise PydanticCustomError("other_target", f"it is for the target {own}, not {target}")
+        return value
+
+    @field_validator("prefix")
+    @classmethod
+    def _is_identifier(cls, value: str | None) -> str | None:
+        """C reserves the names that start with an underscore."""
+        if value is not None and not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", value):
+            raise PydanticCustomError(
+                "not_an_identifier",
+                "it must be an ASCII letter, then up to 63 letters, digits or underscores",
+            )
         return value
 
     @field_validator("fuse", "split", "pattern", mode="before")
