@@ -87,9 +87,11 @@ def program_of(plan, device=DEVICE, choose=None):
     def launches(calls):
         return tuple(Launch(call, lower(call.kernel, choose(call.kernel), device.lanes)) for call in calls)
 
-    graph = plan.flow.graph
+    flow, graph = plan.flow, plan.flow.graph
     setup, launched = launches(plan.setup_calls), launches(plan.calls)
-    return Program(graph.inputs, graph.constants, plan.flow.outputs, setup, launched, device.lanes)
+    return Program(
+        graph.inputs, graph.constants, flow.outputs, setup, launched, device.lanes, flow.index_checks
+    )
 
 
 def program_of_call(call, schedule, device=DEVICE):

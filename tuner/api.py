@@ -15,6 +15,7 @@ from tuner.graph.builder import blaming, some, typed
 from tuner.graph.compressed import check_structure
 from tuner.graph.foreign import lacks
 from tuner.graph.graph import Graph
+from tuner.graph.index_checks import check_known_indices
 from tuner.graph.tensor import Array
 from tuner.measure.compiler import Compiler
 from tuner.measure.memory import require_room_to_check, require_room_to_run
@@ -161,6 +162,8 @@ def _inputs(graph: Graph, source: Arrays | None) -> dict[str, Array]:
             if given[name].shape != declared[name].shape:
                 raise InputError(f"its shape is {list(declared[name].shape)}, not {list(given[name].shape)}")
     check_structure(graph, given)
+    if given:
+        check_known_indices(graph, given)
     return given
 
 

@@ -7,7 +7,8 @@ import numpy as np
 
 from tuner.errors import InputError
 from tuner.graph.graph import Operation
-from tuner.graph.tensor import Array, DType, Scalar, computable
+from tuner.graph.index_checks import check_operands
+from tuner.graph.tensor import Array, DType, Scalar
 
 _MOST_BYTES = 128 * 2**20
 
@@ -27,9 +28,9 @@ class Folding:
     def results(self, operation: Operation, operands: Iterable[Array]) -> dict[str, Array]:
         """By the names of its outputs."""
         self.reserve(sum(tensor.bytes for tensor in operation.outputs))
-        with np.errstate(all="ignore"):
-            values = zip(operation.outputs, operation.meaning(*map(computable, operands)), strict=True)
-            return {tensor.name: value.astype(tensor.dtype.numpy) for tensor, value in values}
+        values = list(operands)
+        check_operands(operation, values)
+        return operation.results(values)
 
     def arange(self, start: Scalar, stop: Scalar, step: Scalar, dtype: DType) -> Array:
         if not step or not all(abs(bound) < 2**128 for bound in (start, stop, step)):

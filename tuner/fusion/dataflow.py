@@ -17,6 +17,7 @@ from tuner.fusion.wiring import Wired
 from tuner.graph.expr import Load, load
 from tuner.graph.graph import Graph, Operation
 from tuner.graph.index import unflatten
+from tuner.graph.index_checks import index_checks
 from tuner.graph.node import Node, rewrite
 from tuner.graph.stage import Kind, Stage
 from tuner.graph.tensor import Tensor
@@ -75,14 +76,17 @@ class Dataflow:
         for number, operation in enumerate(graph.operations):
             self._add_operation(number, operation)
         self.outputs = self._give_each_output_a_writer()
-        self._returned = set(self.outputs)
+        self.index_checks = tuple(check for check in index_checks(graph) if check.tensor.fill is None)
+        checked = (check.tensor for check in self.index_checks if check.tensor in self.writer)
+        self._kept = dict.fromkeys([*self.outputs, *checked])
+        """Written to memory in every plan."""
         self.consumers: list[list[int]] = [[] for _ in self.units]
         for consumer, producers in enumerate(self.producers):
             for producer in producers:
                 self.consumers[producer].append(consumer)
         self.readers = self._find_readers()
         computing = (unit for unit in self.units if unit.role in (Role.COMPUTE, Role.COPY))
-        self.layouts = choose_layouts([stage for unit in computing for stage in unit.stages], self.outputs)
+        self.layouts = choose_layouts([stage for unit in computing for stage in unit.stages], self._kept)
         """Of the tensors that are not row-major in kernels' memory."""
         self.structures = Structures(graph, self.underlying, self.constants)
 
@@ -91,7 +95,7 @@ class Dataflow:
         """Equal for graphs that differ only in names and in the values of their weights, sparse structure apart."""
         graph = self.graph
         stages = [Wired.anonymous(stage) for unit in self.units for stage in unit.stages]
-        whole = Call.of(stages, self.outputs, constants=self.constants)
+        whole = Call.of(stages, list(self._kept), constants=self.constants)
         arguments = {tensor: number for number, tensor in enumerate((*graph.inputs, *graph.constants))}
         described = (
             whole.kernel.key,
@@ -171,7 +175,7 @@ class Dataflow:
         if group not in self._calls:
             stages = [wired for unit in sorted(group) for wired in self._wiring[unit]]
             written = [stage.output for stage in stages]
-            outputs = [t for t in written if t in self._returned or not self.readers[t] <= group]
+            outputs = [t for t in written if t in self._kept or not self.readers[t] <= group]
             final = [tensor for tensor in outputs if self.readers[tensor] <= group]
             self._calls[group] = (
                 Call.of(
@@ -267,7 +271,7 @@ class Dataflow:
 
     def _find_readers(self) -> dict[Tensor, set[int]]:
         """The units that read each tensor. A tensor that no output depends on is absent, and is not computed."""
-        readers: dict[Tensor, set[int]] = {tensor: set() for tensor in self.outputs if tensor.elements}
+        readers: dict[Tensor, set[int]] = {tensor: set() for tensor in self._kept if tensor.elements}
         for number, unit in reversed(list(enumerate(self.units))):
             for stage in reversed(unit.stages):
                 for tensor in stage.inputs if stage.output in readers else ():

@@ -14,6 +14,7 @@ from tuner.errors import InputError
 from tuner.graph.compressed import check_structure
 from tuner.graph.foreign import cut_open, foreign_operation, lacks
 from tuner.graph.graph import Graph, Operation
+from tuner.graph.index_checks import check_known_indices
 from tuner.graph.operators.draft import Draft
 from tuner.graph.operators.registry import OPERATORS, Meaning, Operator, find_operator
 from tuner.graph.operators.rules import PRIVATE, checked_shape
@@ -86,6 +87,7 @@ def drafted(
         stages=tuple(draft.stages),
         meaning=_returning_arrays(meaning),
         stage_kinds=definition.stage_kinds,
+        index_ranges=tuple(draft.index_ranges),
     )
 
 
@@ -239,6 +241,7 @@ class GraphBuilder:
                 raise InputError(f"not supported: {listing(lacking)}")
             graph = cut_open(graph)
         check_structure(graph, graph.values)
+        check_known_indices(graph, {})
         return graph
 
     def _declare(self, tensor: Tensor) -> Tensor:

@@ -50,6 +50,7 @@ class Composite:
             kind=kind,
             outputs=tuple(public.values()),
             stages=tuple(replace(s, output=public[s.output]) if s.output in public else s for s in stages),
+            index_ranges=tuple(each for step in steps for each in step.index_ranges),
         )
         if len(steps) == 1:
             return whole

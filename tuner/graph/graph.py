@@ -1,10 +1,21 @@
 """A tensor program as the user wrote it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
 
 from tuner.graph.stage import Kind, Stage
-from tuner.graph.tensor import Array, Tensor
+from tuner.graph.tensor import Array, Tensor, computable
+
+
+class IndexRange(NamedTuple):
+    """An element of `tensor` below `low` or above `high` is an error."""
+
+    tensor: Tensor
+    low: int
+    high: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +36,14 @@ class Operation:
     """For an operator that Relay takes apart before fusing, the kind of each stage."""
     lack: str | None = None
     """Makes it foreign, with no stages and no meaning: what fusetune lacks, such as "operator 'Det'"."""
+    index_ranges: tuple[IndexRange, ...] = ()
+    """What it requires of its operands, or of its private tensors."""
+
+    def results(self, operands: Iterable[Array]) -> dict[str, Array]:
+        """The outputs by name, each in its own type."""
+        with np.errstate(all="ignore"):
+            values = zip(self.outputs, self.meaning(*map(computable, operands)), strict=True)
+            return {tensor.name: value.astype(tensor.dtype.numpy) for tensor, value in values}
 
 
 @dataclass(frozen=True, eq=False)

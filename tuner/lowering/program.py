@@ -7,6 +7,7 @@ from functools import cached_property
 from tuner.fusion.kernel import Call
 from tuner.fusion.rewrites.sparse import height_limit
 from tuner.fusion.structure import pruned_sums
+from tuner.graph.index_checks import IndexCheck
 from tuner.graph.operators.rules import PRIVATE
 from tuner.graph.tensor import Tensor
 from tuner.lowering.memory import lowest_gap, whole_lines
@@ -67,6 +68,8 @@ class Program:
     """Of the operations on constants alone."""
     run: tuple[Launch, ...]
     lanes: int
+    index_checks: tuple[IndexCheck, ...] = ()
+    """Each tensor is an argument, or is to be checked straight after the launch that writes it."""
 
     @staticmethod
     def of(launch: Launch, lanes: int) -> "Program":

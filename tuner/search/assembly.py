@@ -46,9 +46,9 @@ class Assembly:
                 self._reject(call, Failure("unschedulable", str(error)))
 
     def program(self, plan: Plan) -> Program:
-        graph = plan.flow.graph
+        flow, graph, lanes = plan.flow, plan.flow.graph, self.costs.device.lanes
         setup, run = (tuple(map(self.launch, calls)) for calls in (plan.setup_calls, plan.calls))
-        return Program(graph.inputs, graph.constants, plan.flow.outputs, setup, run, self.costs.device.lanes)
+        return Program(graph.inputs, graph.constants, flow.outputs, setup, run, lanes, flow.index_checks)
 
     def checked(self, plan: Plan, lab: Lab, samples: Sequence[Sample]) -> Executable:
         """The plan's program, right on every sample. A kernel that is not gives way to its next schedule."""

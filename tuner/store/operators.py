@@ -39,7 +39,7 @@ _ALIKE = {
     "avg_pool2d": ("lrn", "avg_pool1d", "adaptive_avg_pool1d", "adaptive_avg_pool2d"),
     "max": ("global_max_pool1d", "global_max_pool2d"),
     "mean": ("global_avg_pool1d", "global_avg_pool2d"),
-    "gather": ("gather_elements",),
+    "gather": ("gather_elements", "gather_nd"),
     "add": ("bias_add",),
     "argmax": ("argmin",),
 }

@@ -1,13 +1,12 @@
 """What ONNX's operators on positions and blocks become."""
 
 from collections.abc import Callable
-from math import prod
 
 import numpy as np
 
 from tuner.errors import InputError, UnsupportedError
 from tuner.frontends.onnx.node import Node
-from tuner.graph.operators.rules import INTEGERS, check_types, describe
+from tuner.graph.operators.rules import describe
 from tuner.graph.tensor import Tensor
 
 
@@ -33,19 +32,8 @@ def nonzero(node: Node) -> None:
     node.scope.constant(node.outputs[0], np.array(np.nonzero(node.value(x)), np.int64))
 
 
-def gather_nd(node: Node) -> None:
-    """The indexed axes become one, and each tuple of indices its place along that."""
-    x, indices = node.operands
-    check_types(INTEGERS, indices)
-    if node.take("batch_dims"):
-        raise UnsupportedError("batch_dims")
-    if not (indices.rank and 1 <= (depth := indices.shape[-1]) <= x.rank):
-        raise InputError(f"{describe(indices)} does not hold indices of {describe(x)}")
-    sizes = np.array(x.shape[:depth], indices.dtype.numpy)
-    strides = np.array([prod(x.shape[d + 1 : depth]) for d in range(depth)], indices.dtype.numpy)
-    from_start = node.step("mod", indices, node.table("sizes", sizes))
-    places = node.step("sum", node.step("mul", from_start, node.table("strides", strides)), axis=-1)
-    node.emit("gather", node.step("reshape", x, shape=[prod(x.shape[:depth]), *x.shape[depth:]]), places)
+def gather(operator: str, node: Node) -> None:
+    node.emit(operator, *node.operands, **node.take_all(), strict=True)
 
 
 def blocks(rearrange: Callable[..., Tensor], node: Node) -> None:

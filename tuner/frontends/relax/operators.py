@@ -283,19 +283,21 @@ def take(
     if mode == "wrap":
         size = table.shape[dimension(axis or 0, table.rank)]
         indices = call.step("mod", indices, size)
-    return call.step("gather", table, indices, axis=axis or 0, mode="from_end" if mode == "fast" else "clip")
+    if mode == "fast":
+        return call.step("gather", table, indices, axis=axis or 0, strict=True)
+    return call.step("gather", table, indices, axis=axis or 0, mode="clip")
 
 
 @converter()
 def index_tensor(call: Call, data: Tensor, indices: Tensors) -> Tensor:
     if len(indices) != 1:
         raise UnsupportedError("other than one tensor of indices")
-    return call.step("gather", data, *indices)
+    return call.step("gather", data, *indices, strict=True)
 
 
 @converter()
 def gather_elements(call: Call, data: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
-    return call.step("gather_elements", data, indices, axis=axis)
+    return call.step("gather_elements", data, indices, axis=axis, strict=True)
 
 
 @converter()

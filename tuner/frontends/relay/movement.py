@@ -249,19 +249,19 @@ def take(
             indices = call.step("mod", indices, size)
         else:  # PyTorch's select, which is then a plain slice
             indices = call.filled(indices.fill % size, indices.dtype, indices.shape)
-    return call.step("gather", x, indices, axis=axis, mode="clip")
+    return call.step("gather", x, indices, axis=axis, mode="clip", strict=mode == "fast")
 
 
 @converter(Kind.injective)
 def gather(call: Call, x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
-    return call.step("gather_elements", x, indices, axis=axis)
+    return call.step("gather_elements", x, indices, axis=axis, strict=True)
 
 
 @converter(Kind.injective)
 def adv_index(call: Call, operands: Tensors) -> Tensor:
     if len(operands) != 2:
         raise UnsupportedError("other than one tensor of indices")
-    return call.step("gather", *operands)
+    return call.step("gather", *operands, strict=True)
 
 
 @converter(Kind.elemwise)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from tuner.errors import InputError
 from tuner.graph.expr import Expr, cast, widen
+from tuner.graph.graph import IndexRange
 from tuner.graph.index import Index
 from tuner.graph.operators.rules import PRIVATE, checked_shape
 from tuner.graph.stage import Stage
@@ -23,6 +24,7 @@ class Draft:
     """That of the first float operand. Float outputs are rounded to it, and private tensors are not."""
     stages: list[Stage] = field(default_factory=list)
     outputs: list[Tensor] = field(default_factory=list)
+    index_ranges: list[IndexRange] = field(default_factory=list)
 
     def private(self, role: str, shape: Sequence[int], formula: Formula) -> Tensor:
         return self._stage(f"{self.name}{PRIVATE}{role}", shape, lambda at: widen(formula(at)))
