@@ -143,7 +143,7 @@ def _export(session: Session, folder: Path) -> None:
     session.notes += sparse_notes(session.flow.graph, session.options.plan, program.pruned)
     session.notes += winograd_notes(session.options.plan, (launch.routine.schedule for launch in program.run))
     site = session.site
-    compiler = site.compiler if site.is_local and isinstance(site.compiler, Compiler) else None
+    compiler = site.compiler if isinstance(site.compiler, Compiler) else None
     write_bundle(
         folder, session.flow.graph, program, session.options, site.rig.device, compiler, checked=checked
     )

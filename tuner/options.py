@@ -17,14 +17,15 @@ from pydantic_core import PydanticCustomError
 from tuner.errors import InputError
 
 PlanName = Literal["best", "unfused", "fused", "tvm", "tvm-reduce", "submitted"]
+Arch = Literal["avx2", "avx512", "neon", "sm_80", "sm_90"]
 
 
 class Options(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     target: Literal["cpu", "cuda"] = "cpu"
-    arch: Literal["sm_80", "sm_90"] | None = Field(
-        default=None, description="A GPU architecture to predict or build for. Implies the target cuda"
+    arch: Arch | None = Field(
+        default=None, description="A CPU's instruction set or a GPU's architecture. Implies its target"
     )
     threads: int | None = Field(default=None, ge=1, le=1024, description="Default: all allowed cores")
     device: str | None = Field(default=None, description="A device known to the log")
@@ -46,13 +47,13 @@ class Options(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _arch_implies_cuda(cls, values: object) -> object:
-        return {"target": "cuda"} | values if isinstance(values, dict) and values.get("arch") else values
+    def _arch_implies_target(cls, values: object) -> object:
+        return {"target": target_of(values.get("arch"))} | values if isinstance(values, dict) else values
 
     @field_validator("arch", "threads")
     @classmethod
     def _suits_target(cls, value: object, info: ValidationInfo) -> object:
-        own = "cuda" if info.field_name == "arch" else "cpu"
+        own = target_of(value) if info.field_name == "arch" else "cpu"
         if value is not None and (target := info.data.get("target", own)) != own:
             raise PydanticCustomError("other_target", f"it is for the target {own}, not {target}")
         return value
@@ -88,6 +89,10 @@ class Options(BaseModel):
         except ValidationError as error:
             causes = (f"option {problem['loc'][0]}: {problem['msg']}" for problem in error.errors())
             raise InputError("; ".join(causes)) from None
+
+
+def target_of(arch: object) -> str:
+    return "cuda" if str(arch).startswith("sm_") else "cpu"
 
 
 def _quoted(name: str) -> str:

@@ -22,6 +22,12 @@ class DeviceSummary(BaseModel):
     target: str
     name: str
     threads: int
+    isa: str | None = None
+
+    def is_like(self, other: "DeviceSummary") -> bool:
+        """Whether their times can be compared. A stored report may not say its `isa`."""
+        same = (self.target, self.name, self.threads) == (other.target, other.name, other.threads)
+        return same and (self.isa == other.isa or None in (self.isa, other.isa))
 
 
 class PlanSummary(BaseModel):

@@ -54,7 +54,9 @@ class Submission:
     @cached_property
     def digest(self) -> str:
         """Of all that decides the result: the files, and the task but for `priority` and `retune`."""
-        task = self.task.model_dump(exclude={"priority": True, "options": {"retune"}})
+        # Stored idempotency keys are bound to digests that have no entry for a default prefix.
+        unsaid = {"retune"} if self.task.options.prefix else {"retune", "prefix"}
+        task = self.task.model_dump(exclude={"priority": True, "options": unsaid})
         files = {role: sha256(content).hexdigest() for role, content in self.files().items()}
         return digest_of(task, files)
 

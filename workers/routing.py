@@ -5,6 +5,7 @@ from typing import get_args
 from pydantic import BaseModel
 
 from tuner.options import Options
+from tuner.target.isa import runs
 from workers.job import Task, digest_of
 
 TARGETS: tuple[str, ...] = get_args(Options.model_fields["target"].annotation)
@@ -27,7 +28,7 @@ class Demand(BaseModel, frozen=True):
 
     @staticmethod
     def of(task: Task, *, device_is_live: bool = False) -> "Demand":
-        """A build goes to its named device if a worker has that, since only there can it be checked."""
+        """A build goes to a device that it names if a worker has one, since only there can it be checked."""
         options = task.options
         in_person = task.kind == "tune" or device_is_live or not (options.device or options.arch)
         return Demand(target=options.target, device=options.device, arch=options.arch, in_person=in_person)
@@ -36,7 +37,7 @@ class Demand(BaseModel, frozen=True):
         return (
             device.target == self.target
             and self.device in (None, device.name)
-            and self.arch in (None, device.isa)
+            and runs(device.isa, self.arch)
         )
 
     def __str__(self) -> str:

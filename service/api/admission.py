@@ -9,7 +9,6 @@ from tuner.api import check_request
 from tuner.errors import InputError
 from tuner.frontends.arrays import unpacked_bytes
 from tuner.measure.memory import format_bytes
-from tuner.options import Options
 from tuner.settings import Limits
 from workers.fleet import list_workers
 from workers.job import Submission, Task
@@ -45,22 +44,23 @@ def load_within(limits: Limits, submission: Submission) -> "Graph":
 
 def vet(context: Context, submission: Submission) -> Admission:
     task, graph = submission.task, load_within(context.limits, submission)
-    is_live = _is_device_live(context.queue.engine, task.options)
+    is_live = _is_device_live(context.queue.engine, task)
     # The log knows a device only once it has been measured.
     options = task.options.model_copy(update={"device": None}) if is_live else task.options
     check_request(graph, submission.inputs, options, tuning=task.kind == "tune")
     return Admission(task.name or graph.name, Demand.of(task, device_is_live=is_live))
 
 
-def _is_device_live(engine: sa.Engine, options: Options) -> bool:
-    """Whether a worker has the device that the options name."""
-    if options.device is None:
+def _is_device_live(engine: sa.Engine, task: Task) -> bool:
+    """Whether a worker has the device that the task names, or a CPU with its instruction set."""
+    options = task.options
+    if options.device is None and (options.arch is None or options.target != "cpu"):
         return False
-    devices = (device for worker in list_workers(engine) if worker.alive for device in worker.devices)
+    devices = [device for worker in list_workers(engine) if worker.alive for device in worker.devices]
+    if any(map(Demand.of(task).is_met_by, devices)):
+        return True
     if not (device := next((device for device in devices if device.name == options.device), None)):
         return False
     if device.target != options.target:
         raise InputError(f"{device.name!r} is a {device.target} device: give --target {device.target}")
-    if options.arch not in (None, device.isa):
-        raise InputError(f"{device.name!r} is {device.isa}, not {options.arch}")
-    return True
+    raise InputError(f"{device.name!r} is {device.isa}, not {options.arch}")

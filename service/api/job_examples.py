@@ -19,7 +19,7 @@ SUBMISSION = {"graph": json.dumps(_GRAPH), "name": "row_sums", "budget": 10}
 REPORT = {
     "format": 1,
     "graph": {"name": "row_sums", "hash": "5b1e09c37d2a4f68"},
-    "device": {"target": "cpu", "name": "AMD EPYC", "threads": 2},
+    "device": {"target": "cpu", "name": "AMD EPYC", "threads": 2, "isa": "avx512"},
     "plans": {"best": {"kernels": 1, "ms": 0.004, "source": "predicted", "groups": [["grown", "total"]]}},
     "fusions": [],
     "trials": {"measured": 0, "reused": 0, "failed": 0},

@@ -8,6 +8,7 @@ _ROW: dict[str, Any] = {
     "device": "AMD EPYC",
     "target": "cpu",
     "threads": 2,
+    "isa": "avx512",
     "device_key": "068a6e9b1b57b8e29e3d4ae28edb856e",
     "generator_version": 2,
     "graph_key": "b4987834685c6b784c3cc53603b12a22",

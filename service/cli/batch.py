@@ -25,6 +25,7 @@ def batch(
     total_budget: Annotated[float | None, Option(metavar="SECONDS", help="Shared among the graphs.")] = None,
     retune: p.Retune = False,
     target: p.Target = None,
+    arch: p.Arch = None,
     threads: p.Threads = None,
     device: p.Device = None,
     dim: p.Dim = None,
@@ -35,6 +36,7 @@ def batch(
     ] = None,
     plan: p.Plan = None,
     bind_constants: p.BindConstants = False,
+    prefix: p.Prefix = None,
     reports: Annotated[
         Path | None, Option(metavar="DIR", file_okay=False, help="Write each report to DIR/NAME.report.json.")
     ] = None,
@@ -62,11 +64,13 @@ def batch(
         budget=budget,
         retune=retune,
         target=target,
+        arch=arch,
         threads=threads,
         device=device,
         rewrites=not no_rewrites,
         plan=plan,
         bind_constants=bind_constants,
+        prefix=prefix,
     )
     total = total_of(total_budget, budget)
     with place_for(server, patience) as place:

@@ -61,6 +61,7 @@ def report_on_graph(
     export: Annotated[Path | None, p.EXPORT] = None,
     plan: p.Plan = None,
     bind_constants: p.BindConstants = False,
+    prefix: p.Prefix = None,
     as_json: p.Json = False,
     markdown: p.Markdown = None,
     baseline: p.Baseline = None,
@@ -101,6 +102,7 @@ def report_on_graph(
         pattern=pattern,
         plan=plan,
         bind_constants=bind_constants,
+        prefix=prefix,
     )
     request, predicting = Request(task, graph, constants, inputs), command == "predict"
     earlier = read_baseline(baseline, dims, sizes, tolerance, drift)

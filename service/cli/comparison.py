@@ -73,7 +73,7 @@ def compare(before: Report, now: Report, noise: Noise) -> Comparison:
 def _judge(before: Report, now: Report, noise: Noise) -> tuple[Outcome, str]:
     old, new = before.plans["best"], now.plans["best"]
     times = f"{figures.duration(new.ms, new.source)} against {figures.duration(old.ms, old.source)}"
-    if before.device != now.device:
+    if not before.device.is_like(now.device):
         devices = f"{figures.device(before.device)}, not {figures.device(now.device)}"
         return "not judged", f"The baseline is from another device: {devices}. The best plan takes {times}."
 

@@ -32,7 +32,7 @@ def processors(target: str, number: int) -> str:
 
 
 def device(summary: DeviceSummary) -> str:
-    return f"{summary.name} ({summary.target}, {processors(summary.target, summary.threads)})"
+    return f"{summary.name} ({summary.isa or summary.target}, {processors(summary.target, summary.threads)})"
 
 
 def _three_digits(value: float) -> str:

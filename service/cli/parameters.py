@@ -25,7 +25,11 @@ Inputs = Annotated[
 Target = Annotated[str | None, Option(metavar="cpu|cuda", help="The kind of device. Default: cpu.")]
 Arch = Annotated[
     str | None,
-    Option(metavar="sm_80|sm_90", help="Predict or build for such a GPU, without one. Implies cuda."),
+    Option(
+        "--arch",
+        metavar="ARCH",
+        help="avx2, avx512 or neon for a CPU; sm_80 or sm_90 for a GPU. Only tuning needs one here.",
+    ),
 ]
 Threads = Annotated[int | None, Option(metavar="N", help="For a CPU. Default: all allowed cores.")]
 Device = Annotated[
@@ -58,6 +62,10 @@ Plan = Annotated[
 EXPORT = Option(metavar="DIR", file_okay=False, help="Write the bundle to this folder.")
 BindConstants = Annotated[
     bool, Option("--bind-constants", help="Embed the constants in the bundle's source.")
+]
+Prefix = Annotated[
+    str | None,
+    Option(metavar="NAME", help="Of the bundle's exported symbols. Default: one made from its content."),
 ]
 
 Json = Annotated[bool, Option("--json", help="Print the report alone, as JSON.")]

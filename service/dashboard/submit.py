@@ -11,7 +11,7 @@ from service.api.predict import predict
 from service.dashboard.examples import examples
 from service.dashboard.rendering import render
 from service.dashboard.result import Result
-from tuner.options import Options, PlanName
+from tuner.options import Arch, Options, PlanName
 from tuner.search.anatomy import outline
 from workers.store import list_jobs
 
@@ -29,6 +29,7 @@ def form(request: Request, context: AppContext) -> Response:
         jobs=recent,
         examples=examples(),
         plans=get_args(PlanName),
+        architectures=get_args(Arch),
         limits=context.limits,
         budget=min(Options().budget, context.limits.max_budget),
     )

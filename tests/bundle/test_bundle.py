@@ -11,10 +11,6 @@ from numpy.testing import assert_allclose
 import tuner
 from tests.search.graphs import bag, reshape_sum
 from tuner.graph.builder import GraphBuilder
-from tuner.measure.host import describe_host
-from tuner.settings import Settings
-from tuner.store.database import connect
-from tuner.store.devices import Rig, add_rig
 
 TABLE = np.random.default_rng(0).standard_normal((500, 40), np.float32)
 IDS = np.random.default_rng(1).integers(500, size=(64, 9))
@@ -142,14 +138,3 @@ def test_the_users_own_files_are_not_replaced(tmp_path):
     with pytest.raises(tuner.InputError, match="cannot export"):
         tuner.build(reshape_sum(), tmp_path / "Makefile")
     assert (tmp_path / "Makefile").read_text() == "mine"
-
-
-def test_a_bundle_for_another_device_is_source_only_and_says_it_is_unchecked(tmp_path):
-    arm = describe_host(4).model_copy(update={"name": "Graviton", "isa": "neon", "flags": (), "lanes": 4})
-    add_rig(connect(Settings().database), Rig(arm, "gcc 13", "cc"))
-    report = tuner.build(bag(table=TABLE), tmp_path, device="Graviton")
-    assert (report.device.name, report.device.threads) == ("Graviton", 4)
-    assert not manifest_in(tmp_path)["checked"] and not (tmp_path / "libmodel.so").exists()
-    assert "not run against the reference" in report.notes[-1]
-    with pytest.raises(tuner.UnavailableError, match="not 'Graviton'"):
-        tuner.tune(bag(), device="Graviton")

@@ -1,14 +1,21 @@
-"""What the API refuses before it reads a submission's files."""
+"""What the API refuses, and which workers it leaves a job to."""
 
 import io
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from service.api.admission import load_within
+from service.api.admission import load_within, vet
 from tuner.errors import InputError
 from tuner.settings import Limits
+from workers.heartbeat import Heartbeat
 from workers.job import Submission, Task
+from workers.queue import Queue
+from workers.routing import Equipment, WorkerDevice
+
+GRAPH = (Path(__file__).parents[2] / "examples/add_layernorm.json").read_bytes()
 
 
 @pytest.mark.parametrize("role", ["constants", "inputs"])
@@ -19,3 +26,30 @@ def test_compressed_arrays_count_at_their_full_size(role):
     submission = Submission(Task(), b"not read", **{role: packed.getvalue()})
     with pytest.raises(InputError, match=r"unpack to 4.* MiB, past this service's limit of 1 MiB"):
         load_within(Limits(max_tensor_mib=1), submission)
+
+
+def test_a_job_for_an_instruction_set_goes_to_the_workers_that_run_it(tmp_path):
+    queue = Queue(f"sqlite:///{tmp_path}/queue.db")
+    fleet = {
+        isa: Equipment(targets=["cpu"], devices=[WorkerDevice(target="cpu", name="CPU", isa=isa)])
+        for isa in ("avx2", "avx512", "generic")
+    }
+    for isa, equipment in fleet.items():
+        Heartbeat(queue, isa, equipment, patience=600).beat()
+
+    def takers(kind, **options):
+        submission = Submission(Task(kind=kind, options=options), GRAPH)
+        demand = vet(SimpleNamespace(queue=queue, limits=Limits()), submission).demand
+        return [isa for isa, equipment in fleet.items() if equipment.suits(demand)]
+
+    for kind in ("tune", "build"):
+        assert takers(kind, arch="avx2") == ["avx2", "avx512"]
+        assert takers(kind, arch="avx512") == takers(kind, arch="avx512", device="CPU") == ["avx512"]
+    assert (takers("tune", arch="neon"), takers("build", arch="neon")) == ([], list(fleet))
+    with pytest.raises(InputError, match="not neon"):
+        takers("build", arch="neon", device="CPU")
+
+
+def test_another_arch_or_prefix_is_another_job():
+    variants = [{}, {"arch": "avx2"}, {"arch": "neon"}, {"prefix": "a"}, {"prefix": "b"}]
+    assert len({Submission(Task(options=options), GRAPH).digest for options in variants}) == len(variants)

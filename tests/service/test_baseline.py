@@ -62,7 +62,7 @@ def test_two_estimates_are_judged_by_time_alone():
     assert outcomes == ["inconclusive", "slower"]
 
 
-@pytest.mark.parametrize("other", [{"name": "Xeon"}, {"threads": 64}])
+@pytest.mark.parametrize("other", [{"name": "Xeon"}, {"threads": 64}, {"isa": "avx2"}])
 def test_another_device_is_not_judged(other):
     before = timed(1, 1, 1)
     before.device = before.device.model_copy(update=other)

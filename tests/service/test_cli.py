@@ -49,7 +49,8 @@ def test_every_option_of_tune_arrives_and_json_stands_alone(anywhere, tmp_path):
     result = anywhere(
         "tune bag.json --json --budget 2 --retune --target cpu --threads 3 --format json "
         "--dim N=4 --dim M=5 --const w* --const b --constants c.npz --inputs i.npz --no-rewrites "
-        "--fuse a,b --fuse c,d --split b,c --pattern unit=Conv,Relu --plan tvm --bind-constants --export out"
+        "--fuse a,b --fuse c,d --split b,c --pattern unit=Conv,Relu --plan tvm --bind-constants --export out "
+        "--arch avx2 --prefix net"
     )
     assert result.status == 0, result.err
     report = json.loads(result.out)
@@ -59,7 +60,7 @@ def test_every_option_of_tune_arrives_and_json_stands_alone(anywhere, tmp_path):
         "budget": 2,
         "retune": True,
         "target": "cpu",
-        "arch": None,
+        "arch": "avx2",
         "threads": 3,
         "device": None,
         "format": "json",
@@ -73,6 +74,7 @@ def test_every_option_of_tune_arrives_and_json_stands_alone(anywhere, tmp_path):
         "pattern": ["unit=Conv,Relu"],
         "plan": "tvm",
         "bind_constants": True,
+        "prefix": "net",
     }
     assert [(path.name, path.read_text()) for path in (tmp_path / "out").iterdir()] == [
         ("model.c", "/* tune tvm */")

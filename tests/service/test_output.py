@@ -17,7 +17,7 @@ def make_report(source="measured", rows="rows"):
 
     return Report(
         graph={"name": rows, "hash": "9f2c"},
-        device={"target": "cpu", "name": "AMD EPYC", "threads": 2},
+        device={"target": "cpu", "name": "AMD EPYC", "threads": 2, "isa": "avx512"},
         plans={
             "best": plan(2.2, [rows, "total"]),
             "unfused": plan(7.7, [rows], ["total"]),

@@ -78,6 +78,9 @@ def finished(queue, submission, **options):
         ("tune", {"arch": "sm_90"}, [GPU]),
         ("tune", {"arch": "sm_80"}, []),
         ("build", {"arch": "sm_80"}, [CPU, GPU]),
+        ("tune", {"arch": "avx2"}, [CPU]),
+        ("tune", {"arch": "avx512"}, []),
+        ("build", {"arch": "neon"}, [CPU]),
     ],
 )
 def test_which_workers_suit_a_task(kind, options, suited):

@@ -11,7 +11,7 @@ from tuner.lowering.program import Program
 from tuner.measure.compiler import flags_for
 from tuner.measure.nvrtc import cuda_flags_for
 from tuner.target.device import Device
-from tuner.target.isa import INSTRUCTION_SETS
+from tuner.target.isa import BY_NAME, InstructionSet
 
 Contents = Mapping[Tensor, bytes]
 
@@ -30,10 +30,12 @@ def parts_for(device: Device, program: Program, bound: Contents, nonzeros: Conte
 
 
 def _cpu_parts(device: Device, program: Program, bound: Contents, nonzeros: Contents) -> Parts:
-    (isa,) = (isa for isa in INSTRUCTION_SETS if isa.name == device.isa)
+    isa = BY_NAME[device.isa]
     features = [feature.lower().replace("fma3", "fma") for feature in isa.features]  # as Linux names them
     support = {
-        "Makefile": Template(_template("Makefile")).substitute(flags=" ".join(flags_for(device))),
+        "Makefile": Template(_template("Makefile")).substitute(
+            flags=" ".join(flags_for(device)), require_machine=_require_machine(isa)
+        ),
         "model.py": _wrapper("model.py.txt"),
     }
     manifest: dict[str, object] = {"device": _described(device) | {"features": features}}
@@ -52,6 +54,11 @@ def _cuda_parts(device: Device, program: Program, bound: Contents, nonzeros: Con
         "launches": cuda.launch_plan(program, bound),
     }
     return Parts(cuda.print_model(program, bound, nonzeros), cuda.support_headers() | support, manifest)
+
+
+def _require_machine(isa: InstructionSet) -> str:
+    """Lines of a recipe. The source has a lane-by-lane form, which the wrong compiler would build in silence."""
+    return Template(_template("require_machine.mk")).substitute(vars(isa)) if isa.machine else ""
 
 
 def _described(device: Device) -> dict[str, object]:

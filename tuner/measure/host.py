@@ -8,6 +8,7 @@ from pathlib import Path
 
 from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found, unused-ignore]
 
+from tuner.target.cpus import describe_cpu
 from tuner.target.device import Device
 from tuner.target.isa import INSTRUCTION_SETS, InstructionSet
 
@@ -36,29 +37,19 @@ def available_memory() -> int:
 def describe_host(threads: int | None = None, isa: InstructionSet | None = None) -> Device:
     isa = isa or host_instruction_sets()[0]
     model = re.search(r"^model name\s*: (.+)$", _read("/proc/cpuinfo"), re.MULTILINE)
-    caches = _caches()
-    return Device(
-        name=model[1].strip() if model else platform.machine(),
-        isa=isa.name,
-        flags=isa.flags,
-        lanes=isa.lanes,
-        registers=isa.registers,
-        l1_bytes=caches[1],
-        l2_bytes=caches[2],
-        l3_bytes=caches[3],
-        threads=threads or allowed_cores(),
-    )
+    name = model[1].strip() if model else platform.machine()
+    return describe_cpu(name, isa, _caches(), threads or allowed_cores())
 
 
 @cache
-def _caches() -> dict[int, int]:
+def _caches() -> tuple[int, int, int]:
     sizes = dict(_USUAL_CACHES)
     for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
         if _read(folder / "type") != "Instruction" and (
             size := re.fullmatch(r"(\d+)K", _read(folder / "size"))
         ):
             sizes[int(_read(folder / "level"))] = int(size[1]) << 10
-    return sizes
+    return sizes[1], sizes[2], sizes[3]
 
 
 def _read(path: str | Path) -> str:

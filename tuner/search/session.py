@@ -128,9 +128,9 @@ class Session(ExitStack):
         if self.options.bind_constants and weights > _SLOW_TO_BIND:
             self.notes.append(f"{format_bytes(weights)} of bound constants make the source slow to compile")
         require_room_to_run(self.flow, [tensor for call in plan.calls for tensor in call.outputs])
-        if not self.site.is_local or not can_check(self.flow):
+        if not self.site.can_run or not can_check(self.flow):
             cause = (
-                "its reference does not fit in memory" if self.site.is_local else "it is for another device"
+                "its reference does not fit in memory" if self.site.can_run else "it is for another device"
             )
             self.notes.append(f"the bundle was not run against the reference: {cause}")
             return self._named(self._unchecked(plan)), False
@@ -160,6 +160,9 @@ class Session(ExitStack):
         if self.site.compiler is None:
             self.notes.append(
                 "NVRTC is not installed, so the kernels were not compiled, and may spill registers"
+                if self.options.target == "cuda"
+                else f"no compiler for {self.site.rig.device.isa} is installed, so the bundle has no library: "
+                "run `make` in it on the device, or `make CC=...` with a cross-compiler"
             )
         return self._assembly.program(plan)
 

@@ -9,8 +9,9 @@ import sqlalchemy as sa
 from tuner.errors import InputError, UnavailableError
 from tuner.fusion.dataflow import Dataflow
 from tuner.measure.compiler import Compiler
+from tuner.measure.cross import find_cross_compiler
 from tuner.measure.gpu import find_gpu, nvrtc_version
-from tuner.measure.host import describe_host
+from tuner.measure.host import allowed_cores, describe_host, host_instruction_sets
 from tuner.measure.lab import Lab
 from tuner.measure.nvrtc import Nvrtc
 from tuner.options import Options
@@ -21,8 +22,10 @@ from tuner.store.devices import Rig, add_rig, known_rigs
 from tuner.store.log import TuningLog
 from tuner.store.models import ModelStore
 from tuner.store.starter import starter_for
+from tuner.target.cpus import nominal_cpu, restricted
 from tuner.target.device import Device, Roofline
 from tuner.target.gpus import ARCHITECTURES
+from tuner.target.isa import BY_NAME, runs
 
 _NVRTC = "nvrtc"
 """Stands for CC in a GPU's rig."""
@@ -42,11 +45,13 @@ class Site:
     def described(options: Options) -> Site:
         """Compiles nothing, so the local compiler is taken to be the one that was last used."""
         if options.target == "cpu":
-            return Site._chosen(options, describe_host(options.threads))
+            here = _host_with(options.arch, options.threads)
+            if options.arch and not here and options.device is None:
+                cpu = nominal_cpu(options.arch, options.threads or allowed_cores())
+                return Site._nominal(cpu, Settings().cc, "CPU, with usual caches and rates")
+            return Site._chosen(options, here)
         if options.arch and options.device is None:
-            nominal = Rig(ARCHITECTURES[options.arch], "", _NVRTC)
-            note = f"the device is a nominal {options.arch} GPU, with rates from a data sheet"
-            return Site(connect(Settings().database), nominal, is_logged=False, is_local=False, notes=(note,))
+            return Site._nominal(ARCHITECTURES[options.arch], _NVRTC, "GPU, with rates from a data sheet")
         try:
             gpu = find_gpu()
         except UnavailableError as error:
@@ -58,7 +63,7 @@ class Site:
 
     @staticmethod
     def equipped(options: Options) -> Site:
-        """With the local compiler. For a GPU that is not here, NVRTC may be missing."""
+        """With the local compiler. For a device whose code cannot run here, there may be none."""
         site = Site.described(options)
         if options.target == "cpu":
             return site._with_c_compiler(options)
@@ -71,10 +76,14 @@ class Site:
         """Equipped, and able to run kernels. No other device ever stands in for the one asked for."""
         site = Site.equipped(options) if options.target == "cpu" else Site._chosen(options, find_gpu())
         if not site.is_local:
-            raise UnavailableError(
-                f"this machine is not {options.device!r}: it can predict and build for it, but not tune"
-            )
+            lack = f"is not {options.device!r}" if options.device else f"cannot run {options.arch}"
+            raise UnavailableError(f"this machine {lack}: it can predict and build for it, but not tune")
         return site if site.compiler else site._built_by(Nvrtc.find(), site.rig.device)
+
+    @staticmethod
+    def _nominal(device: Device, command: str, kind: str) -> Site:
+        rig, note = Rig(device, "", command), f"the device is a nominal {device.isa} {kind}"
+        return Site(connect(Settings().database), rig, is_logged=False, is_local=False, notes=(note,))
 
     @staticmethod
     def _chosen(options: Options, here: Device | None) -> Site:
@@ -91,21 +100,23 @@ class Site:
         named = _named(options, rigs, here)
         rig = next((rig for rig in named if options.threads in (None, rig.device.threads)), None)
         scaled = replace(named[0], device=named[0].device.model_copy(update={"threads": options.threads}))
-        return Site(engine, rig or scaled, is_logged=rig is not None, is_local=False)
+        return Site(engine, rig or scaled, is_logged=rig in rigs, is_local=False)
 
     def _with_c_compiler(self, options: Options) -> Site:
         cc = Settings().cc
+        if not self.can_run:
+            return replace(self, compiler=find_cross_compiler(cc, BY_NAME[self.rig.device.isa]))
         compiler = Compiler.find(cc)
         if not self.is_local:
             return replace(self, compiler=compiler)
-        device = describe_host(options.threads)
+        device = self.rig.device.model_copy(update={"roofline": Roofline()})
         if device.threads == 1 or compiler.has_openmp:
             return self._built_by(compiler, device)
         missing = f"the C compiler {cc!r} has no OpenMP (for Clang, install libomp)"
         if options.threads:
             raise UnavailableError(f"{missing}, so only --threads 1 works")
         note = f"{missing}, so kernels use one thread"
-        return replace(self._built_by(compiler, describe_host(1)), notes=(note,))
+        return replace(self._built_by(compiler, device.model_copy(update={"threads": 1})), notes=(note,))
 
     def _built_by(self, compiler: Compiler | Nvrtc, device: Device) -> Site:
         rig = Rig(device, compiler.identity(device), self.rig.command)
@@ -123,6 +134,11 @@ class Site:
         return replace(self, rig=rig, is_logged=True)
 
     @property
+    def can_run(self) -> bool:
+        """Whether the device's code can be checked here. Only on the device itself can it be timed."""
+        return self.is_local or _host_with(self.rig.device.isa) is not None
+
+    @property
     def log(self) -> TuningLog:
         return TuningLog(self.engine, self.rig.key)
 
@@ -138,15 +154,27 @@ class Site:
         return Costs(device, log, self.models.current(), reuse=reuse, rewrites=rewrites)
 
 
+def _host_with(arch: str | None, threads: int | None = None) -> Device | None:
+    """This machine's CPU, if it has that instruction set. None asks for its best."""
+    isa = next((isa for isa in host_instruction_sets() if arch in (None, isa.name)), None)
+    return describe_host(threads, isa) if isa else None
+
+
 def _named(options: Options, rigs: list[Rig], here: Device | None) -> list[Rig]:
-    """The logged rigs of the device that the options name. There is at least one."""
+    """The rigs of the device that the options name, with one instruction set. There is at least one."""
     if not (named := [rig for rig in rigs if rig.device.name == options.device]):
+        if options.target == "cpu" and options.device == (host := describe_host()).name:
+            raise InputError(f"{options.device!r} is {host.isa}, not {options.arch}")
         known = [rig.device for rig in rigs if rig.device.target == options.target] + ([here] if here else [])
         names = ", ".join(sorted({repr(device.name) for device in known})) or f"none for {options.target}"
         raise InputError(f"the log has no device named {options.device!r}; it knows {names}")
     if not (suited := [rig for rig in named if rig.device.target == options.target]):
         target = named[0].device.target
         raise InputError(f"{options.device!r} is a {target} device: give --target {target}")
-    if options.arch not in (None, isa := suited[0].device.isa):
-        raise InputError(f"{options.device!r} is {isa}, not {options.arch}")
-    return suited
+    widest = max(suited, key=lambda rig: rig.device.lanes).device.isa
+    arch = options.arch or widest
+    if logged := [rig for rig in suited if rig.device.isa == arch]:
+        return logged
+    if not runs(widest, arch):
+        raise InputError(f"{options.device!r} is {widest}, not {arch}")
+    return [replace(rig, device=restricted(rig.device, arch)) for rig in suited if rig.device.isa == widest]

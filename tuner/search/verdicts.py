@@ -71,7 +71,7 @@ class Verdicts:
             notes += [f"not supported, so left out of all times, with made-up results: {listing(lacking)}"]
         return Report(
             graph=GraphSummary(name=graph.name, hash=self.flow.key),
-            device=DeviceSummary(target=device.target, name=device.name, threads=device.threads),
+            device=DeviceSummary.model_validate(device, from_attributes=True),
             plans={name: self._summary(plan, is_best=name == "best") for name, plan in self.plans.items()},
             fusions=fusions,
             trials=TrialCounts(measured=measured, reused=self.costs.reused, failed=failed),

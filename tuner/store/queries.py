@@ -19,6 +19,7 @@ _DERIVED = {
     "device": devices.c.name,
     "target": devices.c.target,
     "threads": devices.c.description["threads"].as_integer(),
+    "isa": devices.c.description["isa"].as_string(),
     "verdict": DUEL_VERDICT,
 }
 
@@ -41,6 +42,7 @@ class TrialRow(LogRow):
     steady_ms: float | None
     schedule: str
     detail: str | None
+    isa: str
 
 
 class DuelRow(LogRow):
@@ -56,6 +58,7 @@ class DuelRow(LogRow):
     tvm_fuses: bool
     fused_kernels: list[str]
     split_kernels: list[str]
+    isa: str
 
 
 Row = TypeVar("Row", bound=LogRow, covariant=True)

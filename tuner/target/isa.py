@@ -11,6 +11,10 @@ class InstructionSet:
     features: tuple[str, ...] = ()
     """NumPy's names for what the processor must have."""
     flags: tuple[str, ...] = ()
+    machine: str | None = None
+    """As in a compiler's target triple. None if any will do."""
+    extends: str | None = None
+    """Another set that every processor with this one has."""
 
 
 INSTRUCTION_SETS = (  # best first
@@ -20,6 +24,8 @@ INSTRUCTION_SETS = (  # best first
         registers=32,
         features=("AVX512F", "AVX512DQ", "AVX512BW", "AVX512VL", "FMA3", "F16C"),
         flags=("-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl", "-mfma", "-mf16c"),
+        machine="x86_64",
+        extends="avx2",
     ),
     InstructionSet(
         "avx2",
@@ -27,7 +33,14 @@ INSTRUCTION_SETS = (  # best first
         registers=16,
         features=("AVX2", "FMA3", "F16C"),
         flags=("-mavx2", "-mfma", "-mf16c"),
+        machine="x86_64",
     ),
-    InstructionSet("neon", lanes=4, registers=32, features=("ASIMD",)),
+    InstructionSet("neon", lanes=4, registers=32, features=("ASIMD",), machine="aarch64"),
     InstructionSet("generic", lanes=4, registers=16),
 )
+BY_NAME = {isa.name: isa for isa in INSTRUCTION_SETS}
+
+
+def runs(isa: str, arch: str | None) -> bool:
+    """Whether a CPU or GPU with `isa` runs code for `arch`. None stands for its own."""
+    return arch in (None, isa) or (isa in BY_NAME and BY_NAME[isa].extends == arch)

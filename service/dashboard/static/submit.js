@@ -80,7 +80,9 @@ form.addEventListener("keydown", (event) => {
 });
 form.addEventListener("invalid", ({ target }) => target.closest("details")?.setAttribute("open", ""), true);
 editor.area.addEventListener("input", () => (examples.value = ""));
-form.elements.arch.addEventListener("change", ({ target }) => target.value && (form.elements.target.value = "cuda"));
+form.elements.arch.addEventListener("change", ({ target: { value } }) => {
+  if (value) form.elements.target.value = value.startsWith("sm_") ? "cuda" : "cpu";
+});
 examples.addEventListener("change", () => examples.value && openExample(examples.value).catch(complain));
 chooser.addEventListener("change", () => {
   examples.value = "";

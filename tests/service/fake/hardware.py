@@ -8,7 +8,7 @@ from workers.routing import WorkerDevice
 
 def find_device(target):
     if target == "cpu":
-        return WorkerDevice(target="cpu", name=os.environ.get("FAKE_CPU", "Fake"), isa="generic")
+        return WorkerDevice(target="cpu", name=os.environ.get("FAKE_CPU", "Fake"), isa="avx512")
     if not list_gpus():
         raise UnavailableError("no CUDA device")
     return WorkerDevice(

@@ -14,3 +14,4 @@ class FakeFinder:
 
 
 sys.meta_path.insert(0, FakeFinder)
+sys.path.insert(0, str(Path(__file__).parents[3]))  # this checkout, whichever is installed

@@ -2,7 +2,7 @@
 MODEL_FLAGS = ${flags}
 
 libmodel.so: model.c $$(wildcard *.h)
-	$$(CC) $$(CFLAGS) $$(MODEL_FLAGS) -fPIC -shared -o $$@ model.c -lm
+${require_machine}	$$(CC) $$(CFLAGS) $$(MODEL_FLAGS) -fPIC -shared -o $$@ model.c -lm
 
 .PHONY: clean
 clean:
