@@ -98,7 +98,7 @@ install_cuda = grep -Ev '^(cuda|nvidia)-' requirements.txt > $(@D)/pins.txt && \
 	$(@D)/bin/python $(INSTALL) --constraint $(@D)/pins.txt --editable '.[cuda$*]' $1 && touch $@
 
 .venv-cuda%/.has-test: pyproject.toml requirements.txt | .venv-cuda%/bin/pip3
-	$(call install_cuda,hypothesis pytest)
+	$(call install_cuda,hypothesis pytest pytest-timeout)
 
 # PyTorch's default wheels moved to CUDA 13 with 2.11.
 .venv-cuda%/.has-bench: pyproject.toml requirements.txt | .venv-cuda%/bin/pip3

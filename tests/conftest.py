@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -13,6 +14,8 @@ def pytest_configure():
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     # Or each child would compile the project again.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    # A shell starts a background job with SIGINT ignored, and the processes that tests interrupt would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # The tuner's caches hold millions of objects by the end, and each full collection visits them all.
     gc.set_threshold(50_000, 20, 20)
 

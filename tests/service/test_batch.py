@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.service.harness import FAKE, Gate, Installation, eventually, has_ended, received
+from tests.service.harness import FAKE, PATIENCE, Gate, Installation, eventually, has_ended, received
 from tests.service.test_cli import anywhere, fusetune  # noqa: F401
 from tests.service.test_client import HEALTHY, REFUSED, job, mock, problem  # noqa: F401
 from tests.service.test_output import make_report
@@ -96,7 +96,7 @@ def test_a_killed_batch_leaves_no_process_and_resumes(tmp_path, stop):
         descendants = batch.descendants()
         assert len(descendants) == 2
         batch.process.send_signal(stop)
-        assert batch.process.wait() in (-signal.SIGKILL, 130)
+        assert batch.process.wait(PATIENCE) in (-signal.SIGKILL, 130)
         eventually(lambda: all(map(has_ended, descendants)))
         assert "Traceback" not in batch.log.read_text()
         gate.open()
