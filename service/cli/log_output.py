@@ -10,7 +10,7 @@ from rich.text import Text
 from service.cli import figures
 from service.cli.page import plain_table, plain_text, print_page
 from service.listings import csv_lines, json_lines
-from tuner.store.queries import DuelRow, Listing, LogRow, TrialRow
+from tuner.store.queries import DuelRow, Listing, TrialRow
 
 FORMATS = ("table", "json", "csv")
 _ROWS_IN_A_TABLE = 500
@@ -23,7 +23,7 @@ def tally(counts: Mapping[str, int]) -> str:
     return ", ".join(figures.count(number, kind) for kind, number in counts.items()) or "nothing"
 
 
-def print_rows(listing: Listing[LogRow], limit: int | None, format: str) -> None:
+def print_rows(listing: Listing[TrialRow | DuelRow], limit: int | None, format: str) -> None:
     rows = listing.rows()
     shown = islice(rows, limit)
 
@@ -40,7 +40,7 @@ def print_rows(listing: Listing[LogRow], limit: int | None, format: str) -> None
         print(f"These are the first {limit:,}; --limit 0 gives all.", file=sys.stderr)
 
 
-def _print_tables(rows: Iterator[LogRow]) -> None:
+def _print_tables(rows: Iterator[TrialRow | DuelRow]) -> None:
     """Several if there are many rows, since a table is laid out in memory."""
     if not (cells := list(map(_cells, islice(rows, _ROWS_IN_A_TABLE)))):
         print("Nothing in the log matches.")
@@ -54,7 +54,7 @@ def _print_tables(rows: Iterator[LogRow]) -> None:
         cells = list(map(_cells, islice(rows, _ROWS_IN_A_TABLE)))
 
 
-def _cells(row: LogRow) -> dict[str, Text]:
+def _cells(row: TrialRow | DuelRow) -> dict[str, Text]:
     graph = (row.graph_key or "-")[:_KEY_SHOWN]
     cells = {
         "When (UTC)": _cell(f"{row.created_at:%Y-%m-%d}", f"{row.created_at:%H:%M:%S}"),
