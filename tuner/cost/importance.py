@@ -8,13 +8,9 @@ from tuner.cost.trees import Trees
 @lru_cache(maxsize=4)
 def importance_of(trees: Trees) -> dict[str, float]:
     """Each feature's share of the loss that the splits took away in training, largest first."""
-    import xgboost
-
-    booster = xgboost.Booster({"nthread": 1})
-    booster.load_model(bytearray(trees.content))
     gains = {
         name: gain
-        for name, gain in booster.get_score(importance_type="total_gain").items()
+        for name, gain in trees.booster.get_score(importance_type="total_gain").items()
         if isinstance(gain, float)
     }
     total = sum(gains.values())

@@ -17,13 +17,11 @@ if TYPE_CHECKING:
 Loss = Callable[[Array], tuple[Array, Array]]
 """From the predicted times to the gradient and the curvature for each."""
 
-_PARAMETERS = {
-    "colsample_bynode": 0.4,
-    "max_bin": 64,
-    "base_score": 0,
+_ALWAYS = {
+    "base_score": 0,  # xgboost 3.0 cannot read the form in which later releases store it, and assumes 0.5
     "nthread": 1,  # idle threads spin, and would disturb the timings
-    "seed": 0,
 }
+_PARAMETERS = {**_ALWAYS, "colsample_bynode": 0.4, "max_bin": 64, "seed": 0}
 
 
 @dataclass(frozen=True)
@@ -46,15 +44,15 @@ class Trees:
     def log_ms(self, features: Array) -> Array:
         if not len(features):
             return np.empty(0)
-        return np.asarray(features[:, 0] + self._booster.inplace_predict(features, validate_features=False))
+        return np.asarray(features[:, 0] + self.booster.inplace_predict(features, validate_features=False))
 
     @cached_property
-    def _booster(self) -> Booster:
+    def booster(self) -> Booster:
         import xgboost
 
         booster = xgboost.Booster({"nthread": 1})
         booster.load_model(bytearray(self.content))
-        booster.set_param({"nthread": 1})
+        booster.set_param(_ALWAYS)
         return booster
 
 
