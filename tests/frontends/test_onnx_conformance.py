@@ -22,7 +22,7 @@ from tuner.graph.tensor import computable
 
 LIMITS = re.compile(
     "type (?!of)|not a dense tensor|training mode|output of indices|only 1 or 2 spatial dimensions"
-    "|integer's exponent|'Resize' .(mode|antialias|keep_aspect|coordinate)"
+    "|integer's exponent|'Resize' .(mode|antialias|coordinate)"
 )
 """Those that docs/onnx.md states for the operators that it lists."""
 

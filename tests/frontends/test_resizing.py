@@ -48,6 +48,20 @@ def test_ties_go_where_round_sends_them(language, want, notes):
     assert (outputs(graph, x=ROW)[0].ravel().tolist(), len(graph.notes)) == (want, notes)
 
 
+@each_language
+def test_a_tie_falls_as_in_float32(language):
+    """In exact arithmetic, place 20 is the middle between the two elements."""
+    x = ROW[..., :2]
+    graph = resized(language, 41, f'{NEAREST}, rounding_method="round_prefer_ceil"', x)
+    assert outputs(graph, x=x)[0].ravel().tolist() == [0] * 21 + [1] * 20
+
+
+@pytest.mark.parametrize(("size", "scale", "length"), [(5, 0.5, 2), (3, 1.5, 4), (7, 0.5, 4), (15, 0.7, 10)])
+def test_upsampling_rounds_its_size_to_the_even_number(size, scale, length):
+    graph = read(function(f"nn.upsampling(%x, scale_w={scale}f)", x=np.zeros((1, 1, 1, size), np.float32)))
+    assert graph.outputs[0].shape[3] == length
+
+
 def test_bilinear_upsampling():
     graph = read(function('nn.upsampling(%x, scale_w=1.75f, method="bilinear", align_corners=True)', x=ROW))
     assert_allclose(outputs(graph, x=ROW)[0].ravel(), np.linspace(0, 3, 7))

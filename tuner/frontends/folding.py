@@ -38,4 +38,7 @@ class Folding:
         is_whole = isinstance(start + stop + step, int)
         count = max(-((start - stop) // step) if is_whole else (stop - start) / step, 0)
         self.reserve(count * dtype.size)
-        return (start + np.arange(math.ceil(count)) * step).astype(dtype.numpy)
+        steps = np.arange(math.ceil(count))
+        if dtype.is_float:  # the product is rounded before the sum, which a floor of the result would show
+            steps = steps.astype(np.float32)
+        return (start + steps * step).astype(dtype.numpy)

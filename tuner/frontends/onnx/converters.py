@@ -303,7 +303,7 @@ def _size(node: Node) -> None:
 
 
 def _range(node: Node) -> None:
-    node.take("stash_type")  # the values are computed in float64, whatever it asks for
+    node.take("stash_type")  # the values are computed in float32, whatever it asks for
     check_types(NUMBERS, *node.operands)
     if any(tensor.elements != 1 for tensor in node.operands):
         raise InputError("start, limit and delta must be single numbers")

@@ -1,36 +1,90 @@
-"""What ONNX's Resize and Upsample become."""
+"""What ONNX's Resize and Upsample become. Where the standard leaves the precision open, it is ONNX Runtime's."""
 
-from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tuner.errors import InputError, UnsupportedError
 from tuner.frontends.onnx.node import Node
-from tuner.frontends.recipes.resizing import ROUNDINGS, TRANSFORMS, resized
+from tuner.frontends.recipes.resizing import Rounding, half_up, interpolated, positions, taken
 from tuner.graph.operators.rules import FLOATS, check_types, describe, dimensions
-from tuner.graph.tensor import Tensor
+from tuner.graph.tensor import Array, Tensor
+
+_TRANSFORMS = (
+    "half_pixel",
+    "half_pixel_symmetric",
+    "pytorch_half_pixel",
+    "tf_half_pixel_for_nn",
+    "align_corners",
+    "asymmetric",
+)
+_TIE = 1e-6
+"""A place this near the middle between two elements counts as the middle."""
+
+
+def _nearest(at_a_tie: Rounding) -> Rounding:
+    return lambda places: np.where(abs(places % 1 - 0.5) <= _TIE, at_a_tie(places), half_up(places))
+
+
+_ROUNDINGS: dict[str, Rounding] = {
+    "round_prefer_floor": _nearest(np.floor),
+    "round_prefer_ceil": _nearest(np.ceil),
+    "floor": np.floor,
+    "ceil": np.ceil,
+}
+
+
+class _Stretch(NamedTuple):
+    """Of one axis."""
+
+    size: int
+    length: int
+    """In the result."""
+    scale: np.float32
+
+    @classmethod
+    def by(cls, size: int, scale: np.float32, rounding: Rounding) -> "_Stretch":
+        """The product is float32: a scale of 0.7 is a little less than that, and takes 10 elements to 7."""
+        return cls(size, int(rounding(np.asarray(size * scale))), scale)
+
+    def places(self, transform: str, at: Array) -> Array:
+        """Where the elements of the result lie in the operand."""
+        size, length, scale = self
+        match transform:
+            case "align_corners" | "pytorch_half_pixel" if length == 1:
+                return at
+            case "align_corners":
+                return at * (size - 1) / (length - 1)
+            case "asymmetric":
+                return at / scale
+            case "tf_half_pixel_for_nn":
+                return (at + 0.5) / scale
+            case "half_pixel_symmetric":
+                offset = size / 2 * (1 - length / (size * scale))
+                return (offset + (at.astype(np.float64) + 0.5) / scale - 0.5).astype(np.float32)
+        return (at + 0.5) / scale - 0.5
 
 
 def resize(node: Node) -> None:
     x, is_old = node.operands[0], node.opset < 11
     mode = _one_of(node, "mode", "nearest", "linear")
-    transform = "asymmetric" if is_old else _one_of(node, "coordinate_transformation_mode", *TRANSFORMS)
-    rounding = _one_of(node, "nearest_mode", *ROUNDINGS)
-    _one_of(node, "keep_aspect_ratio_policy", "stretch")
+    transform = "asymmetric" if is_old else _one_of(node, "coordinate_transformation_mode", *_TRANSFORMS)
+    rounding = _one_of(node, "nearest_mode", *_ROUNDINGS)
     _one_of(node, "antialias", 0)
     if mode == "linear":
         check_types(FLOATS, x)
-    scales = {d: scale for d, scale in _scales(node, x).items() if scale != 1}
-    if is_old and mode == "nearest" and min(scales.values(), default=1) < 1:
-        raise UnsupportedError("shrinking before opset 11, which leaves the rounding open")
+    stretches = {d: each for d, each in _stretches(node, x).items() if each.scale != 1}
     node.take_all()  # the rest concern cubic interpolation and cropping
 
-    nearest = ROUNDINGS["floor" if is_old else rounding]
-    for d, scale in scales.items():
-        # A float32 scale of 0.7 is a little less than that, and is meant to take 10 elements to 7.
-        length = int(np.float32(x.shape[d] * scale))
-        x = resized(node, x, d, length, scale, transform, nearest if mode == "nearest" else None)
+    if any(each.length != each.size for each in stretches.values()):  # or else it is a copy, at any scale
+        for d, stretch in stretches.items():
+            places = stretch.places(transform, positions(node, stretch.length))
+            if is_old:
+                rounding = "ceil" if stretch.scale < 1 else "floor"
+            if mode == "linear":
+                x = interpolated(node, x, d, places)
+            else:
+                x = taken(node, x, d, _ROUNDINGS[rounding](places))
     node.emit("identity", x)
 
 
@@ -40,17 +94,24 @@ def _one_of(node: Node, attribute: str, default: object, *others: object) -> Any
     return value
 
 
-def _scales(node: Node, x: Tensor) -> dict[int, Fraction]:
+def _stretches(node: Node, x: Tensor) -> dict[int, _Stretch]:
     axes = dimensions(node.take("axes"), x.rank)
+    policy = _one_of(node, "keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
     given = node.optional(1 if node.opset < 11 else 2)
     factors = node.take("scales", []) if given is None else node.value(given).ravel().tolist()
-    sizes = node.integers(3) or []
-    if sorted([len(factors), len(sizes)]) != [0, len(axes)] or not all(
-        0 < n < 2**48 for n in factors + sizes
+    lengths = node.integers(3) or []
+    if sorted([len(factors), len(lengths)]) != [0, len(axes)] or not all(
+        0 < n < 2**48 for n in factors + lengths
     ):
         raise InputError(f"needs either scales or sizes, a positive one for each of {len(axes)} axes")
     if not x.elements:
         raise UnsupportedError(f"{describe(x)}, which is empty")
-    if sizes:
-        return {d: Fraction(size, x.shape[d]) for d, size in zip(axes, sizes, strict=True)}
-    return {d: Fraction(factor) for d, factor in zip(axes, factors, strict=True)}
+    sizes = [x.shape[d] for d in axes]
+    if factors:
+        stretches = [_Stretch.by(n, np.float32(by), np.floor) for n, by in zip(sizes, factors, strict=True)]
+    else:
+        stretches = [_Stretch(n, to, np.float32(to) / n) for n, to in zip(sizes, lengths, strict=True)]
+        if policy != "stretch":
+            scale = (min if policy == "not_larger" else max)(each.scale for each in stretches)
+            stretches = [_Stretch.by(n, scale, half_up) for n in sizes]
+    return dict(zip(axes, stretches, strict=True))

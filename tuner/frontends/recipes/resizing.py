@@ -1,7 +1,9 @@
-"""Resizing: each axis in turn is repeated, gathered or interpolated."""
+"""Resizing: each axis in turn is repeated, gathered or interpolated.
+
+Places are float32, computed step for step as the source format does: at a tie, the last bit picks the element.
+"""
 
 from collections.abc import Callable, Sequence
-from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -15,22 +17,47 @@ from tuner.graph.tensor import Array, DType, Tensor
 
 Rounding = Callable[[Array], Any]
 
-ROUNDINGS: dict[str, Rounding] = {
+_TVM_ROUNDINGS: dict[str, Rounding] = {
     "round_prefer_floor": lambda place: np.ceil(place - 0.5),
     "round_prefer_ceil": lambda place: np.floor(place + 0.5),
-    "floor": np.floor,
-    "ceil": np.ceil,
+    "floor": lambda place: np.floor(place + 1e-5),
+    "ceil": lambda place: np.ceil(place - 1e-5),
 }
-TRANSFORMS = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric")
+_TVM_TRANSFORMS = ("half_pixel", "pytorch_half_pixel", "tf_half_pixel_for_nn", "align_corners", "asymmetric")
 
 
-def resized(
-    steps: Steps, x: Tensor, d: int, length: int, scale: Fraction, transform: str, rounding: Rounding | None
-) -> Tensor:
-    """Takes the nearest element by `rounding`, and interpolates without one."""
+def positions(steps: Steps, length: int) -> Array:
+    """Those along an axis of the result. It reserves the memory of all tables that are made from them."""
     steps.folding.reserve(24 * length)
-    places = _places(transform, x.shape[d], length, scale)
-    return _taken(steps, x, d, rounding(places)) if rounding else _interpolated(steps, x, d, places)
+    return np.arange(length).astype(np.float32)
+
+
+def taken(steps: Steps, x: Tensor, d: int, places: Array) -> Tensor:
+    """The elements at these whole places along `d`. Beyond an end lies the element at that end."""
+    indices = np.clip(places.astype(np.int64), 0, x.shape[d] - 1)
+    times = len(indices) // x.shape[d]
+    if times and np.array_equal(indices, np.arange(x.shape[d]).repeat(times)):  # needs no table of indices
+        return repeated(steps, x, times, d)
+    return steps.step("gather", x, steps.table("indices", indices), axis=d, mode="clip")
+
+
+def interpolated(steps: Steps, x: Tensor, d: int, places: Array) -> Tensor:
+    places = np.clip(places, 0, x.shape[d] - 1)
+    below = np.floor(places)
+    # The last element is both neighbours. A weight of 0 would make NaN of an infinite one.
+    share = np.where(below == x.shape[d] - 1, 0.5, places - below).reshape(-1, *[1] * (x.rank - d - 1))
+    parts = [
+        steps.step(
+            "mul", taken(steps, x, d, neighbours), steps.table("weights", weights.astype(x.dtype.numpy))
+        )
+        for neighbours, weights in ((below, 1 - share), (below + 1, share))
+    ]
+    return steps.step("add", *parts)
+
+
+def half_up(places: Array) -> Array:
+    """C's `round` of places that count. The sum is float64, where it is exact."""
+    return np.asarray(np.floor(places.astype(np.float64) + 0.5))
 
 
 def resize2d(
@@ -46,13 +73,13 @@ def resize2d(
     dtype: DType,
 ) -> Tensor:
     """TVM's. `nearest` is what the rounding "round" means, which differs between releases."""
-    axes, roundings = image_axes(x, layout), ROUNDINGS | {"round": nearest}
+    axes, roundings = image_axes(x, layout), _TVM_ROUNDINGS | {"round": nearest}
     rounding = rounding or ("round" if transform == "align_corners" else "floor")
     if len(size) != 2 or min(size) < 1 or not x.elements:
         raise InputError(f"{describe(x)} cannot be resized to {list(size)}")
     for name, known in (
         (method, ("nearest_neighbor", "linear")),
-        (transform, TRANSFORMS),
+        (transform, _TVM_TRANSFORMS),
         (rounding, roundings),
     ):
         if name not in known:
@@ -60,43 +87,24 @@ def resize2d(
     if method == "linear":
         x = steps.as_type(x, DType.FLOAT32)
     for d, length in zip(axes, size, strict=True):
-        if (scale := Fraction(length, x.shape[d])) != 1:
-            is_repeat = transform == "asymmetric" and scale.denominator == 1  # TVM then divides integers
-            rounded = None if method == "linear" else roundings["floor" if is_repeat else rounding]
-            x = resized(steps, x, d, length, scale, transform, rounded)
+        if length == (own := x.shape[d]) and transform != "tf_half_pixel_for_nn":
+            continue
+        places = _tvm_places(transform, own, positions(steps, length))
+        if method == "linear":
+            x = interpolated(steps, x, d, places)
+        elif transform == "asymmetric" and length % own == 0:  # TVM then divides integers
+            x = repeated(steps, x, length // own, d)
+        else:
+            x = taken(steps, x, d, roundings[rounding](places))
     return steps.as_type(x, dtype)
 
 
-def _places(transform: str, size: int, length: int, scale: Fraction) -> Array:
-    """Where each element of the result lies in the operand. Dividing last keeps exact ties exact."""
-    at = np.arange(length, dtype=np.float64)
+def _tvm_places(transform: str, size: int, at: Array) -> Array:
+    if len(at) == 1 and transform in ("align_corners", "pytorch_half_pixel"):
+        return at
+    if transform == "align_corners":
+        return at * (np.float32(size - 1) / np.float32(len(at) - 1))
+    stride = np.float32(size) / np.float32(len(at))
     if transform == "asymmetric":
-        places = at * scale.denominator / scale.numerator
-    elif length == 1 and transform in ("align_corners", "pytorch_half_pixel"):
-        places = at
-    elif transform == "align_corners":
-        places = at * (size - 1) / (length - 1)
-    else:
-        places = (at + 0.5) * scale.denominator / scale.numerator - 0.5
-        if transform == "half_pixel_symmetric":
-            places += float(size - length / scale) / 2
-    return np.clip(places, 0, size - 1)
-
-
-def _taken(steps: Steps, x: Tensor, d: int, places: Array) -> Tensor:
-    times = len(places) // x.shape[d]
-    if times and np.array_equal(places, np.arange(x.shape[d]).repeat(times)):  # needs no table of indices
-        return repeated(steps, x, times, d)
-    return steps.step("gather", x, steps.table("indices", places.astype(np.int64)), axis=d, mode="clip")
-
-
-def _interpolated(steps: Steps, x: Tensor, d: int, places: Array) -> Tensor:
-    below = np.floor(places)
-    share = (places - below).reshape(-1, *[1] * (x.rank - d - 1))
-    parts = [
-        steps.step(
-            "mul", _taken(steps, x, d, neighbours), steps.table("weights", weights.astype(x.dtype.numpy))
-        )
-        for neighbours, weights in ((below, 1 - share), (np.ceil(places), share))
-    ]
-    return steps.step("add", *parts)
+        return at * stride
+    return (at + 0.5) * stride - (0 if transform == "tf_half_pixel_for_nn" else 0.5)

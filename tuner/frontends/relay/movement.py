@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Annotated, Literal
 
+import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from tuner.errors import InputError, UnsupportedError
 from tuner.frontends.recipes import movement as recipes
 from tuner.frontends.recipes.layouts import image_axes, relaid
-from tuner.frontends.recipes.resizing import ROUNDINGS, resize2d
+from tuner.frontends.recipes.resizing import half_up, resize2d
 from tuner.frontends.relay.call import Call, Flag, Integers, Real, Tensors, converter, element_type
 from tuner.frontends.relay.syntax import Meta, TensorType
 from tuner.graph.operators.rules import MAX_RANK, check_rank, describe, dimension, dimensions, listed
@@ -311,7 +312,7 @@ def upsampling(
     return resize(
         call,
         x,
-        size=[int(x.shape[d] * scale + 0.5) for d, scale in scales],
+        size=[round(np.float32(x.shape[d]) * np.float32(scale)) for d, scale in scales],
         layout=layout,
         method=method.removeprefix("bi"),
         coordinate_transformation_mode="align_corners" if align_corners else "asymmetric",
@@ -343,7 +344,7 @@ def resize(
         method=method,
         transform=coordinate_transformation_mode,
         rounding=rounding_method,
-        nearest=ROUNDINGS["round_prefer_ceil"],
+        nearest=half_up,
         dtype=element_type(out_dtype) if out_dtype else x.dtype,
     )
 

@@ -1,0 +1,73 @@
+"""Places and ranges are computed in the format's own precision."""
+
+import random
+
+import numpy as np
+import pytest
+
+from tests.frontends.runtime import model, read_as_the_runtime_does
+from tests.graph.checks import run_meanings
+from tuner.frontends import read_graph
+
+TRANSFORMS = (
+    "half_pixel half_pixel_symmetric pytorch_half_pixel tf_half_pixel_for_nn align_corners asymmetric"
+)
+ROUNDINGS = "round_prefer_floor round_prefer_ceil floor ceil"
+
+
+def resize(shape, attributes, *, scales=None, sizes=None):
+    kind, values, blanks = ("float", scales, '""') if scales else ("int64", sizes, '"", ""')
+    return model(
+        f"(float{shape} x) => (float[] y) <{kind}[{len(values)}] s = {{{str(values)[1:-1]}}}>"
+        f"{{ y = Resize<{attributes}>(x, {blanks}, s) }}",
+        19,
+    )
+
+
+def result(made, **feeds):
+    return run_meanings(read_graph(made.SerializeToString(), name="file"), feeds)[0]
+
+
+@pytest.mark.parametrize(
+    ("transform", "size", "scale", "place", "want"),
+    [("asymmetric", 25, 1.6, 8, 5), ("half_pixel_symmetric", 5, 1.5, -1, 4)],
+)
+def test_a_place_that_is_whole_in_float32_is_not_rounded_down(transform, size, scale, place, want):
+    attributes = f'coordinate_transformation_mode = "{transform}", nearest_mode = "floor"'
+    x = np.arange(size, dtype=np.float32)
+    assert result(resize([size], attributes, scales=[scale]), x=x)[place] == want
+
+
+@pytest.mark.parametrize("transform", TRANSFORMS.split())
+def test_every_mode_is_the_runtimes(transform):
+    rng = random.Random(transform)
+    for way in ['mode = "linear"', *[f'nearest_mode = "{each}"' for each in ROUNDINGS.split()]] * 4:
+        shape = [rng.randint(4, 12), rng.randint(4, 300)]
+        attributes = f'{way}, coordinate_transformation_mode = "{transform}"'
+        scales = [rng.randint(3, 40) / rng.choice([10, 6]) for _ in shape]
+        read_as_the_runtime_does(resize(shape, attributes, scales=scales))
+        policy = rng.choice(["stretch", "stretch", "not_larger", "not_smaller"])
+        sizes = [rng.randint(size // 3, 3 * size) for size in shape]
+        read_as_the_runtime_does(
+            resize(shape, f'{attributes}, keep_aspect_ratio_policy = "{policy}"', sizes=sizes)
+        )
+
+
+def test_opset_10_rounds_up_where_it_shrinks():
+    text = "(float[7, 25] x) => (float[] y) <float[2] s = {0.6, 1.6}> { y = Resize(x, s) }"
+    read_as_the_runtime_does(model(text, 10))
+
+
+def test_a_result_of_the_same_shape_is_a_copy():
+    read_as_the_runtime_does(resize([3, 5], 'mode = "linear"', scales=[1.2, 1.1]))
+
+
+def test_interpolation_keeps_infinite_ends():
+    got = result(resize([1, 2], 'mode = "linear"', scales=[1, 2]), x=np.float32([[1, np.inf]]))
+    assert got[0, 1:].tolist() == [np.inf] * 3
+
+
+def test_a_range_rounds_its_product_and_then_its_sum():
+    text = "() => (float[] y) <float a = {0.3}, float b = {9}, float c = {0.1}> { y = Range(a, b, c) }"
+    want = np.float32(0.3) + np.arange(87, dtype=np.float32) * np.float32(0.1)
+    assert result(model(text)).tolist() == want.tolist()
