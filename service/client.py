@@ -1,7 +1,6 @@
 """A client of the REST API. It raises the errors that the tuner would raise in this process."""
 
 import io
-import tempfile
 import time
 import uuid
 import zipfile
@@ -15,8 +14,10 @@ from pydantic import BaseModel, ValidationError
 
 from service.connection import PASSING, SHORT_TIMEOUT, Connection
 from tuner.bundle.folder import move_in
+from tuner.bundle.ownership import MANIFEST
 from tuner.errors import InputError, UnavailableError
 from tuner.report import Report
+from tuner.scratch import scratch_folder
 from workers.job import NO_WORKER, Job, Submission
 
 _Answer = TypeVar("_Answer", bound=BaseModel)
@@ -62,7 +63,7 @@ class Client:
         content = self.connection.request("GET", f"v1/jobs/{job.id}/bundle").content
         try:
             _unpack(content, folder)
-        except zipfile.BadZipFile as error:
+        except (zipfile.BadZipFile, ValueError) as error:
             raise UnavailableError(f"{self.connection.name} sent a bad bundle: {error}") from None
         except OSError as error:
             raise InputError(f"cannot write the bundle to {folder}: {error.strerror}") from None
@@ -104,7 +105,8 @@ def _unpack(content: bytes, folder: Path) -> None:
         for name in names:
             if name.is_absolute() or len(name.parts) != 1 or name.name == "..":
                 raise zipfile.BadZipFile(f"{str(name)!r} lies outside the bundle")
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder) as staging:
-            archive.extractall(staging)
-            move_in(Path(staging), folder)
+        if MANIFEST not in archive.namelist():
+            raise zipfile.BadZipFile(f"it has no {MANIFEST}")
+        with scratch_folder() as staging:
+            archive.extractall(staging, [member for member in archive.infolist() if not member.is_dir()])
+            move_in(staging, folder)

@@ -82,6 +82,9 @@ def answer_each(
     sizes: list[Dims], request: Request, place: Place, export: Path | None, *, predicting: bool
 ) -> Sweep:
     """Each size has the whole budget, and a bundle of its own."""
+    if export is not None:
+        for dims in sizes:
+            claim_folder(export / folder_name(dims))
     answers = []
     for number, dims in enumerate(sizes, 1):
         tell(f"Size {number} of {len(sizes)}: {label(dims)}")

@@ -100,7 +100,7 @@ def test_a_hanging_child_dies_with_its_parent(tmp_path, monkeypatch, request):
     command = [sys.executable, "-c", HANGING_PARENT, tmp_path]
     with subprocess.Popen(command, stdout=subprocess.PIPE, cwd=request.config.rootpath) as parent:
         parent.stdout.readline()
-        (child,) = psutil.Process(parent.pid).children()
+        (child,) = (each for each in psutil.Process(parent.pid).children() if each.name() != "sh")
         while child.status() != psutil.STATUS_RUNNING:
             time.sleep(0.01)
         parent.kill()

@@ -76,9 +76,7 @@ def test_every_option_of_tune_arrives_and_json_stands_alone(anywhere, tmp_path):
         "bind_constants": True,
         "prefix": "net",
     }
-    assert [(path.name, path.read_text()) for path in (tmp_path / "out").iterdir()] == [
-        ("model.c", "/* tune tvm */")
-    ]
+    assert (tmp_path / "out/model.c").read_text() == "/* tune tvm */"
 
 
 def test_a_device_can_be_named(anywhere):

@@ -63,6 +63,7 @@ def zipped(*names):
     with zipfile.ZipFile(content, "w") as archive:
         for name in names:
             archive.writestr(name, "new")
+        archive.writestr("manifest.json", "{}")
     return httpx.Response(200, content=content.getvalue())
 
 
@@ -74,11 +75,14 @@ def test_a_bundle_that_points_outside_its_folder_is_refused_whole(client_of, tmp
     assert not list(tmp_path.iterdir())
 
 
-def test_a_bundle_replaces_files_without_writing_through_them(client_of, tmp_path):
-    (tmp_path / "other").write_text("old")
-    (tmp_path / "model.c").symlink_to("other")
-    client_of(zipped("model.c")).download_bundle(JOB, tmp_path)
-    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"other": "old", "model.c": "new"}
+def test_a_bundle_replaces_an_earlier_download_unless_that_was_edited(client_of, tmp_path):
+    for name in ("model.cu", "model.c"):
+        client_of(zipped(name)).download_bundle(JOB, tmp_path)
+    assert {path.name for path in tmp_path.iterdir()} == {"manifest.json", "model.c"}
+    (tmp_path / "model.c").write_text("edited")
+    with pytest.raises(InputError, match="it was edited"):
+        client_of(zipped("model.c")).download_bundle(JOB, tmp_path)
+    assert (tmp_path / "model.c").read_text() == "edited"
 
 
 @pytest.mark.parametrize("status", [200, 302, 404, 502])

@@ -28,6 +28,14 @@ def test_every_combination_gets_the_whole_budget_and_a_bundle(anywhere, tmp_path
     )
 
 
+def test_no_size_is_tuned_if_the_folder_of_a_later_one_is_taken(anywhere, tmp_path):  # noqa: F811
+    (tmp_path / "out/s-2").mkdir(parents=True)
+    (tmp_path / "out/s-2/Makefile").write_text("mine")
+    result = anywhere("tune bag.json --dim s=1,2 --export out")
+    assert result.status == 2 and "its Makefile would be replaced" in result.err
+    assert "Size 1" not in result.err and not (tmp_path / "out/s-1").exists()
+
+
 @pytest.mark.parametrize(
     ("options", "script", "status", "cause"),
     [

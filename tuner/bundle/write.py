@@ -5,7 +5,6 @@ import shutil
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -23,6 +22,7 @@ from tuner.measure.compiler import Compiler
 from tuner.measure.failure import Failure
 from tuner.measure.libraries import build_library
 from tuner.options import Options
+from tuner.scratch import scratch_folder
 from tuner.target.device import Device
 
 
@@ -62,8 +62,7 @@ def write_bundle(
         if tensor not in bound
     }
     parts = parts_for(device, program, bound, nonzeros)
-    with TemporaryDirectory(dir=folder, prefix=".export-") as staging_name:
-        staging = Path(staging_name)
+    with scratch_folder() as staging:
         required = requirements(graph) | _store_nonzeros(staging / "structure.bin", nonzeros)
         stored = _store_constants(staging / "constants.bin", graph, values, options.bind_constants)
         manifest = {
@@ -87,10 +86,8 @@ def write_bundle(
             (staging / name).write_text(text, encoding="utf-8")
         try:
             if compiler:
-                with TemporaryDirectory(prefix="fusetune-") as name:
-                    built = build_library(
-                        compiler, device, program, Path(name), bound=bound, nonzeros=nonzeros
-                    )
+                with scratch_folder() as scratch:
+                    built = build_library(compiler, device, program, scratch, bound=bound, nonzeros=nonzeros)
                     shutil.copy(built, staging)
         except Failure as failure:
             raise TuningError(f"the bundle does not compile: {failure.detail}") from None

@@ -9,11 +9,11 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from tuner.codegen.c import FLAGS, support_headers
 from tuner.errors import UnavailableError
 from tuner.measure.failure import Failure
+from tuner.scratch import scratch_folder
 from tuner.target.device import Device
 
 LONGEST_COMPILE = 600.0
@@ -37,11 +37,11 @@ class Compiler:
             ).stdout
         except (OSError, ValueError, subprocess.TimeoutExpired):
             raise UnavailableError(f"no C compiler: cannot run {cc!r}. {_ADVICE}") from None
-        with TemporaryDirectory(prefix="fusetune-") as folder:
+        with scratch_folder() as folder:
             for has_openmp, source in ((True, _USES_OPENMP), (False, "#include <stdlib.h>\nint probe;\n")):
                 compiler = Compiler(command, banner.partition("\n")[0], has_openmp)
                 try:
-                    compiler.build(Path(folder), {"probe.c": source}, ["-fopenmp"] * has_openmp)
+                    compiler.build(folder, {"probe.c": source}, ["-fopenmp"] * has_openmp)
                 except Failure as failure:
                     cause = failure.detail
                 else:
@@ -68,8 +68,8 @@ class Compiler:
 
     def compile(self, source: str, flags: Sequence[str]) -> bytes:
         """An object file."""
-        with TemporaryDirectory(prefix="fusetune-") as name:
-            path = _written(Path(name), {"part.c": source})
+        with scratch_folder() as folder:
+            path = _written(folder, {"part.c": source})
             return self._run([*flags, "-c", path], path.with_suffix(".o"), LONGEST_COMPILE).read_bytes()
 
     def _run(self, arguments: Sequence[str | Path], product: Path, limit: float) -> Path:
@@ -79,6 +79,7 @@ class Compiler:
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
+            env=os.environ | {"TMPDIR": str(product.parent)},  # for what a killed compiler leaves
             process_group=0,
         ) as process:
             try:

@@ -1,11 +1,9 @@
 """Describes this machine's GPU. CuPy is asked in a child process, so that this one holds no CUDA context."""
 
-from pathlib import Path
-from tempfile import TemporaryDirectory
-
 from tuner.errors import UnavailableError
 from tuner.measure.failure import Failure
 from tuner.measure.runner import LONGEST_RUN, Runner
+from tuner.scratch import scratch_folder
 from tuner.target.device import Device, GpuLimits
 from tuner.target.gpus import describe_gpu
 
@@ -15,8 +13,8 @@ _USUAL_MEMORY_GB_PER_S = 1000
 
 def find_gpu() -> Device:
     """The first that CUDA_VISIBLE_DEVICES shows. Raises UnavailableError, which says what is missing."""
-    with TemporaryDirectory(prefix="fusetune-") as folder:
-        runner = Runner("tuner.measure.gpu_query", errors=Path(folder) / "stderr")
+    with scratch_folder() as folder:
+        runner = Runner("tuner.measure.gpu_query", errors=folder / "stderr")
         try:
             found = runner.ask("describe", LONGEST_RUN)
         except Failure as failure:

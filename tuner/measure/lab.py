@@ -7,7 +7,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -25,6 +24,7 @@ from tuner.measure.protocol import Step
 from tuner.measure.runner import LONGEST_RUN
 from tuner.measure.sample import Sample
 from tuner.measure.station import Station
+from tuner.scratch import scratch_folder
 from tuner.target.device import Device, Roofline
 
 _SECONDS_PER_BYTE = 2e-8
@@ -41,8 +41,7 @@ class Executable:
 
 @contextmanager
 def open_lab(compiler: Compiler | Nvrtc, device: Device) -> Iterator[Lab]:
-    with TemporaryDirectory(prefix="fusetune-") as name, ThreadPoolExecutor(allowed_cores()) as builders:
-        folder = Path(name)
+    with scratch_folder() as folder, ThreadPoolExecutor(allowed_cores()) as builders:
         station: Station = (
             GpuStation(compiler, device, folder)
             if isinstance(compiler, Nvrtc)

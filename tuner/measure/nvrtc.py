@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from queue import Empty, SimpleQueue
-from tempfile import TemporaryDirectory
 
 from tuner.codegen.cuda import FLAGS, support_headers
 from tuner.errors import UnavailableError
@@ -15,6 +15,7 @@ from tuner.measure.compiler import LONGEST_COMPILE
 from tuner.measure.failure import Failure
 from tuner.measure.gpu import EXTRAS, nvrtc_version
 from tuner.measure.runner import Runner
+from tuner.scratch import scratch_folder
 from tuner.target.device import Device
 
 _FIRST_WITH_CACHE = 12, 9
@@ -59,7 +60,8 @@ class NvrtcPool:
         self._flags = [*cuda_flags_for(device), "--ptxas-options=-v"]
         if tuple(map(int, nvrtc.version.split("."))) >= _FIRST_WITH_CACHE:
             self._flags.append("--no-cache")  # a cached build does not run ptxas, whose report is needed
-        self._folder = TemporaryDirectory(prefix="fusetune-")
+        self._held = ExitStack()
+        self._folder = self._held.enter_context(scratch_folder())
         self._idle: SimpleQueue[Runner] = SimpleQueue()
 
     def build(self, folder: Path, files: Mapping[str, str], limit: float = LONGEST_COMPILE) -> Cubin:
@@ -72,7 +74,7 @@ class NvrtcPool:
         try:
             runner = self._idle.get_nowait()
         except Empty:
-            runner = Runner("tuner.measure.nvrtc_child", errors=Path(self._folder.name) / folder.name)
+            runner = Runner("tuner.measure.nvrtc_child", errors=self._folder / folder.name)
         try:
             answer = runner.ask("compile", limit, source=str(source), cubin=str(cubin), flags=self._flags)
         except Failure as failure:
@@ -89,7 +91,7 @@ class NvrtcPool:
         """Once no thread is building."""
         while not self._idle.empty():
             self._idle.get().stop()
-        self._folder.cleanup()
+        self._held.close()
 
 
 def cuda_flags_for(device: Device) -> list[str]:

@@ -12,8 +12,10 @@ import subprocess
 import time
 from collections import namedtuple
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 
+from tuner.bundle.folder import move_in
 from tuner.errors import InputError, TuningError, UnavailableError
 from tuner.options import Options
 from tuner.report import Progress, Report
@@ -120,8 +122,10 @@ def _answer(call, graph, options, export, **received):
     ):
         raise UnavailableError("no CUDA device")
     if export is not None:
-        Path(export).mkdir(parents=True, exist_ok=True)
-        Path(export, "model.c").write_text(f"/* {call} {options['plan']} */")
+        with TemporaryDirectory() as staging:
+            Path(staging, "manifest.json").write_text("{}")
+            Path(staging, "model.c").write_text(f"/* {call} {options['plan']} */")
+            move_in(Path(staging), Path(export))
         if "bundle_mib" in graph.script:
             os.truncate(Path(export, "model.c"), graph.script["bundle_mib"] << 20)
     received |= graph.received | {"call": call} | Options.of(**options).model_dump()

@@ -3,7 +3,8 @@ MODEL_FLAGS = ${flags}
 
 libmodel.so: model.c $$(wildcard *.h)
 ${require_machine}	$$(CC) $$(CFLAGS) $$(MODEL_FLAGS) -fPIC -shared -o $$@ model.c -lm
+	@{ sha256sum $$@ || shasum -a 256 $$@; } > .made.sha256 2> /dev/null || true # lets a later export replace it
 
 .PHONY: clean
 clean:
-	rm -f libmodel.so
+	rm -f libmodel.so .made.sha256
