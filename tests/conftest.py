@@ -11,7 +11,6 @@ def pytest_configure():
     """Before NumPy is imported and any child is started."""
     # Idle threads would spin on the core that the other half of the suite needs.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     # Or each child would compile the project again.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     # A shell starts a background job with SIGINT ignored, and the processes that tests interrupt would inherit that.

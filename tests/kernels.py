@@ -11,14 +11,17 @@ import numpy as np
 
 from tests.cuda import executor
 from tests.cuda.programs import run_on_executor
-from tuner.codegen.c import print_model
+from tuner.codegen.c import CANDIDATE, print_candidates
 from tuner.fusion.dataflow import Dataflow
 from tuner.fusion.plan import Plan
 from tuner.lowering.lower import lower
 from tuner.lowering.program import Launch, Program
 from tuner.lowering.schedule import Unschedulable
 from tuner.lowering.space import space_of
+from tuner.measure.child import NativeStep
 from tuner.measure.compiler import Compiler, flags_for
+from tuner.measure.cpu_station import build_harness
+from tuner.measure.guarded import GuardedBuffer
 from tuner.measure.host import describe_host, host_instruction_sets
 from tuner.options import Options
 from tuner.search.planner import Planner
@@ -40,6 +43,14 @@ GPUS = [GPU, SMALL_GPU] if executor.IS_USABLE else []
 @cache
 def compiler():
     return Compiler.find(Settings().cc)
+
+
+@cache
+def harness():
+    with TemporaryDirectory() as folder:
+        library = ctypes.CDLL(build_harness(compiler(), DEVICE, Path(folder)))
+    library.memory_bytes.restype = ctypes.c_size_t
+    return library
 
 
 def planner_of(graph, **options):
@@ -110,13 +121,15 @@ def run(program, feeds, device=DEVICE):
         return [np.array(feeds[tensor.name], tensor.dtype.numpy, order="C") for tensor in tensors]
 
     with TemporaryDirectory() as folder:
-        library = ctypes.CDLL(compiler().build(Path(folder), print_model(program), flags_for(device)))
-    library.model_create.restype = ctypes.c_void_p
+        source = print_candidates({CANDIDATE: program})
+        library = ctypes.CDLL(compiler().build(Path(folder), source, flags_for(device)))
     inputs, constants = fed(program.inputs), fed(program.constants)
     outputs = [np.full(tensor.shape, 77, tensor.dtype.numpy) for tensor in program.outputs]
-    model = ctypes.c_void_p(library.model_create(device.threads, addresses(constants)))
-    library.model_run(model, addresses(inputs), addresses(outputs))
-    library.model_destroy(model)
+    native = ctypes.cast(library[CANDIDATE], ctypes.c_void_p)
+    memory = GuardedBuffer(harness().memory_bytes(native, device.threads))
+    step = NativeStep(native, memory.address, device.threads, *map(addresses, (constants, inputs, outputs)))
+    harness().set_up(ctypes.byref(step))
+    harness().time_steps(ctypes.byref(step), 1, ctypes.c_long(1))
     return outputs
 
 

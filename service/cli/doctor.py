@@ -10,7 +10,6 @@ from tuner.search.diagnosis import Diagnosis, Finding, Part, Rates
 
 _TITLES: dict[Part, str] = {
     "cc": "C compiler",
-    "openmp": "OpenMP",
     "nvrtc": "NVRTC",
     "nvcc": "nvcc",
     "cpu": "CPU",

@@ -14,11 +14,12 @@ def test_a_sparse_bundle_takes_only_weights_of_its_structure(tmp_path, monkeypat
     sparse_bundles.check_pruned_weight(tmp_path, monkeypatch)
     assert manifest_in(tmp_path)["checked"]
     library, bias = ctypes.CDLL(tmp_path / "libmodel.so"), normal(45)
-    library.model_create.restype = ctypes.c_void_p
+    create, destroy = (library[f"{manifest_in(tmp_path)['prefix']}_{name}"] for name in ("create", "destroy"))
+    create.restype = ctypes.c_void_p
     for weight, fits in ((-WEIGHT, True), (with_stray_element(), False)):
-        model = library.model_create(1, (ctypes.c_void_p * 2)(weight.ctypes.data, bias.ctypes.data))
+        model = create(1, (ctypes.c_void_p * 2)(weight.ctypes.data, bias.ctypes.data))
         assert (model is not None) == fits
-        library.model_destroy(ctypes.c_void_p(model))
+        destroy(ctypes.c_void_p(model))
 
 
 def test_tables_and_bound_constants_share_a_source(tmp_path, monkeypatch):

@@ -89,7 +89,7 @@ def test_a_bundle_builds_with_nvcc_and_replaces_a_cpu_one(tmp_path):
     tuner.build(bundles.scaled_rows(), tmp_path, arch="sm_80", bind_constants=True)
     assert not (tmp_path / "model.c").exists() and not (tmp_path / "libmodel.so").exists()
     subprocess.run(["make", "-C", tmp_path, f"NVCC={NVCC}"], check=True)
-    assert b"model_run" in (tmp_path / "libmodel.so").read_bytes()
+    assert f"{manifest_in(tmp_path)['prefix']}_run".encode() in (tmp_path / "libmodel.so").read_bytes()
 
 
 def test_a_bundle_takes_arrays_of_every_kind(fake_gpu, tmp_path):

@@ -113,7 +113,7 @@ def test_dead_intermediates_give_their_memory_back():
 def test_golden_kernels(define, shapes, schedule):
     """After an intended change, raise GENERATOR_VERSION and run this with UPDATE_GOLDEN=1."""
     source = print_model(program_of_call(fused_call(define, *shapes), schedule, AVX2))["model.c"]
-    kernel = source[source.index("tiles */\n\n") + 10 : source.index("\nstruct model")]
+    kernel = source[source.index('program.h"\n\n') + 12 : source.index("\nstatic int program_set_up")]
     golden = Path(__file__).with_name("golden") / f"{define.__name__}.c"
     if os.environ.get("UPDATE_GOLDEN"):
         golden.write_text(kernel)

@@ -9,21 +9,22 @@ import psutil
 import pytest
 
 from tests.kernels import DEVICE, compiler, planner_of, program_of
-from tuner.codegen.c import print_model
+from tuner.codegen.c import CANDIDATE, print_candidates
 from tuner.graph.builder import GraphBuilder
 from tuner.measure.compiler import flags_for
 from tuner.measure.failure import Failure
 from tuner.measure.lab import Executable, open_lab
 from tuner.measure.sample import Sample
 
-RUN = "void model_run(model *m, const void *const inputs[], void *const outputs[]) {\n"
+RUN = "void *const outputs[]) {\n    int failed = 0;\n"
+END = "    return failed;\n"
 
 
 def sabotaged(program, folder, before="", after=""):
-    sources = print_model(program)
-    start, calls = sources["model.c"].split(RUN)
+    start, rest = print_candidates({CANDIDATE: program})["model.c"].split(RUN)
+    calls, end = rest.split(END)
     arrays = "float *x = (float *)inputs[0]; volatile float *y = outputs[0];"
-    sources["model.c"] = f"{start}{RUN}{arrays}{before}{calls.rstrip()[:-1]}{after}}}"
+    sources = {"model.c": f"{start}{RUN}{arrays}{before}{calls}{after}{END}{end}"}
     return Executable(compiler().build(folder, sources, flags_for(DEVICE)), program)
 
 
@@ -38,12 +39,12 @@ def exponentials():
     [
         ("", "y[36] *= 1.01f;", "wrong", "element 36"),
         ("", "for (int n = 0; n < 37; n++) y[n] *= 1.0005f;", "wrong", "relative L2"),
-        ("return;", "", "wrong", "is nan"),
+        ("return 0;", "", "wrong", "is nan"),
         ("", "y[-1] = 0;", "wrong", "outside its buffers"),
         ("", "y[37] = 0;", "crash", "Segmentation"),
         ("y[0] = x[37];", "", "crash", "Segmentation"),
         ("", "x[0] = 0;", "crash", "Segmentation"),
-        ("", "m->team.scratch[SCRATCH_BYTES * m->team.threads] = 0;", "crash", "Segmentation"),
+        ("", "team->scratch[team->stride * team->threads] = 0;", "crash", "Segmentation"),
         ("for (;;) y[0] = 0;", "", "timeout", "took over"),
     ],
 )
@@ -70,10 +71,8 @@ def test_only_hostile_values_expose_a_lost_nan(tmp_path):
 
 def test_the_child_does_not_keep_every_candidates_memory(tmp_path):
     program, sample = exponentials()
-    sources = print_model(program)
-    sources["model.c"] = sources["model.c"].replace(
-        "return sizeof(model)", "return (64 << 20) + sizeof(model)"
-    )
+    sources = print_candidates({CANDIDATE: program})
+    sources["model.c"] = sources["model.c"].replace(".kept_bytes = ", ".kept_bytes = (64 << 20) + ")
     library = compiler().build(tmp_path, sources, flags_for(DEVICE))
     with open_lab(compiler(), DEVICE) as lab:
         for number in range(8):

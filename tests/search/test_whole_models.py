@@ -3,6 +3,7 @@
 import tuner
 from tests.kernels import DEVICE, compiler, named_groups, planner_of, program_of
 from tuner.codegen.c import print_model, print_parts
+from tuner.codegen.interface import Export
 from tuner.fusion.dataflow import Dataflow
 from tuner.graph.builder import GraphBuilder
 from tuner.lowering.program import Program
@@ -78,7 +79,7 @@ def test_the_parts_hold_the_very_statements_of_the_exported_source():
     def statements(source):
         return {line for line in source.splitlines() if line.startswith(" " * 4) and "kernel" not in line}
 
-    files, parts = print_parts(program)
+    files, parts = print_parts(program, Export())
     assert statements("".join([files["model.c"], *parts])) == statements(print_model(program)["model.c"])
 
 

@@ -52,7 +52,7 @@ def test_the_cpu_is_probed_once_and_then_read_from_the_log(doctor):
 def test_a_bare_machine_is_told_what_to_get(doctor, no_compiler):
     answer = doctor("--json")
     missing = {part: finding["problem"] for part, finding in answer["parts"].items() if not finding["found"]}
-    assert set(missing) == {"cc", "openmp", "nvrtc", "nvcc", "gpu"}
+    assert set(missing) == {"cc", "nvrtc", "nvcc", "gpu"}
     assert "apt install gcc" in missing["cc"]
     assert "fusetune[cuda13]" in missing["nvrtc"]
     assert [(device["local"], device["source"]) for device in answer["devices"]] == [

@@ -1,19 +1,18 @@
 """The parts of a bundle that depend on its target."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.resources import files
 from string import Template
 
+from tuner.bundle.example import example_fields
 from tuner.codegen import c, cuda
-from tuner.graph.tensor import Tensor
+from tuner.codegen.errors import Error
+from tuner.codegen.interface import Export
 from tuner.lowering.program import Program
 from tuner.measure.compiler import flags_for
 from tuner.measure.nvrtc import cuda_flags_for
 from tuner.target.device import Device
 from tuner.target.isa import BY_NAME, InstructionSet
-
-Contents = Mapping[Tensor, bytes]
 
 
 @dataclass(frozen=True)
@@ -21,39 +20,43 @@ class Parts:
     sources: dict[str, str]
     """Generated, by name."""
     support: dict[str, str]
-    """The headers, the Makefile and model.py."""
+    """The headers, the Makefile, model.py and the example."""
     manifest: dict[str, object]
 
 
-def parts_for(device: Device, program: Program, bound: Contents, nonzeros: Contents) -> Parts:
-    return (_cuda_parts if device.target == "cuda" else _cpu_parts)(device, program, bound, nonzeros)
+def parts_for(device: Device, program: Program, export: Export) -> Parts:
+    return (_cuda_parts if device.target == "cuda" else _cpu_parts)(device, program, export)
 
 
-def _cpu_parts(device: Device, program: Program, bound: Contents, nonzeros: Contents) -> Parts:
+def _cpu_parts(device: Device, program: Program, export: Export) -> Parts:
     isa = BY_NAME[device.isa]
     features = [feature.lower().replace("fma3", "fma") for feature in isa.features]  # as Linux names them
     support = {
         "Makefile": Template(_template("Makefile")).substitute(
             flags=" ".join(flags_for(device)), require_machine=_require_machine(isa)
         ),
-        "model.py": _wrapper("model.py.txt"),
+        "model.py": _wrapper("model.py.txt", **{error.macro: str(error.code) for error in Error}),
+        "example.c": Template(_template("example.c")).substitute(
+            example_fields(program, export), threads=device.threads
+        ),
     }
     manifest: dict[str, object] = {"device": _described(device) | {"features": features}}
-    return Parts(c.print_model(program, bound, nonzeros), c.support_headers() | support, manifest)
+    return Parts(c.print_model(program, export), c.support_headers() | support, manifest)
 
 
-def _cuda_parts(device: Device, program: Program, bound: Contents, nonzeros: Contents) -> Parts:
+def _cuda_parts(device: Device, program: Program, export: Export) -> Parts:
     support = {
         "Makefile": Template(_template("cuda_Makefile")).substitute(flags=" ".join(cuda_flags_for(device))),
         "model.py": _wrapper("cuda_model.py.txt", launcher=_code_of("tuner.measure", "launcher.py")),
+        "example.c": Template(_template("cuda_example.c")).substitute(example_fields(program, export)),
     }
     manifest: dict[str, object] = {
         "device": _described(device),
         # CuPy adds -ftz and the architecture, and NVRTC before 12.9 refuses an option given twice.
         "flags": [flag for flag in cuda.FLAGS if not flag.startswith("-ftz")],
-        "launches": cuda.launch_plan(program, bound),
+        "launches": cuda.launch_plan(program, export),
     }
-    return Parts(cuda.print_model(program, bound, nonzeros), cuda.support_headers() | support, manifest)
+    return Parts(cuda.print_model(program, export), cuda.support_headers() | support, manifest)
 
 
 def _require_machine(isa: InstructionSet) -> str:

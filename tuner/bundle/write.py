@@ -2,7 +2,10 @@
 
 import json
 import shutil
+import zlib
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from hashlib import sha256
 from itertools import accumulate
 from pathlib import Path
 
@@ -10,6 +13,8 @@ import numpy as np
 
 from tuner.bundle.folder import claim_folder, move_in
 from tuner.bundle.parts import parts_for
+from tuner.codegen.checks import Check, checks_of
+from tuner.codegen.interface import Export
 from tuner.errors import InputError, TuningError
 from tuner.fusion.structure import Structure, origins
 from tuner.graph.builder import listing
@@ -61,17 +66,24 @@ def write_bundle(
         for tensor in origins(graph, program.pruned)
         if tensor not in bound
     }
-    parts = parts_for(device, program, bound, nonzeros)
     with scratch_folder() as staging:
-        required = requirements(graph) | _store_nonzeros(staging / "structure.bin", nonzeros)
-        stored = _store_constants(staging / "constants.bin", graph, values, options.bind_constants)
+        structure = requirements(graph)
+        required = structure | _store_nonzeros(staging / "structure.bin", nonzeros)
+        export = Export(bound=bound, nonzeros=nonzeros, structure=structure)
+        if not options.bind_constants:
+            export = _store_constants(staging / "constants.bin", values, export)
+        export = replace(export, prefix=options.prefix or _own_prefix(device, program, export, values))
+        parts = parts_for(device, program, export)
         manifest = {
             "format": 1,
             "graph": graph.name,
             "plan": options.plan,
             "inputs": [_described(tensor, required.get(tensor, ())) for tensor in graph.inputs],
             "constants": [
-                _described(tensor, required.get(tensor, ())) | how for tensor, how in stored.items()
+                _described(tensor, required.get(tensor, ()))
+                | {"stored": tensor in values, "bound": options.bind_constants}
+                | ({"offset": export.offsets[tensor]} if tensor in export.offsets else {})
+                for tensor in graph.constants
             ],
             "outputs": [_described(tensor) for tensor in graph.outputs],
             "kernels": [
@@ -79,6 +91,8 @@ def write_bundle(
                 for launch in program.run
             ],
             "checked": checked,
+            "prefix": export.prefix,
+            "checks": [_described_check(check) for check in checks_of(program, structure)],
             **parts.manifest,
         }
         texts = {**parts.sources, **parts.support, "manifest.json": json.dumps(manifest, indent=2) + "\n"}
@@ -87,27 +101,32 @@ def write_bundle(
         try:
             if compiler:
                 with scratch_folder() as scratch:
-                    built = build_library(compiler, device, program, scratch, bound=bound, nonzeros=nonzeros)
+                    built = build_library(compiler, device, program, scratch, export=export)
                     shutil.copy(built, staging)
         except Failure as failure:
             raise TuningError(f"the bundle does not compile: {failure.detail}") from None
         move_in(staging, folder)
 
 
-def _store_constants(
-    path: Path, graph: Graph, values: dict[Tensor, bytes], bound: bool
-) -> dict[Tensor, dict[str, object]]:
-    entries: dict[Tensor, dict[str, object]] = {
-        tensor: {"stored": tensor in values, "bound": bound} for tensor in graph.constants
-    }
-    if not bound:
-        with path.open("wb") as file:
-            for tensor, entry in entries.items():
-                if tensor in values:
-                    file.write(bytes(-file.tell() % 64))
-                    entry["offset"] = file.tell()
-                    file.write(values[tensor])
-    return entries
+def _store_constants(path: Path, values: Mapping[Tensor, bytes], export: Export) -> Export:
+    """Returns `export` with the file's offsets and checksum."""
+    offsets, checksum = {}, zlib.adler32(b"")
+    with path.open("wb") as file:
+        for tensor, content in values.items():
+            padding = bytes(-file.tell() % 64)
+            offsets[tensor] = file.tell() + len(padding)
+            file.writelines((padding, content))
+            checksum = zlib.adler32(content, zlib.adler32(padding, checksum))
+    return replace(export, offsets=offsets, checksum=checksum)
+
+
+def _own_prefix(device: Device, program: Program, export: Export, values: Mapping[Tensor, bytes]) -> str:
+    """The same only for bundles with the same source, flags and weights."""
+    sources = parts_for(device, program, replace(export, bound={})).sources
+    digest = sha256(json.dumps([sources, device.isa, bool(export.bound)]).encode())
+    for content in values.values():
+        digest.update(content)
+    return f"model_{digest.hexdigest()[:12]}"
 
 
 def _store_nonzeros(path: Path, nonzeros: dict[Tensor, bytes]) -> dict[Tensor, list[Requirement]]:
@@ -120,3 +139,7 @@ def _store_nonzeros(path: Path, nonzeros: dict[Tensor, bytes]) -> dict[Tensor, l
 def _described(tensor: Tensor, required: Sequence[Requirement] = ()) -> dict[str, object]:
     described: dict[str, object] = {"name": tensor.name, "shape": tensor.shape, "dtype": tensor.dtype}
     return described | {"requires": required} if required else described
+
+
+def _described_check(check: Check) -> dict[str, object]:
+    return {"tensor": check.tensor.name, "low": check.low, "high": check.high, "detail": check.detail}

@@ -1,24 +1,25 @@
 """A program as CUDA: `model.cu`, `model.h`, and the launches that run it."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from math import ceil
 from typing import TypedDict
 
-from tuner.codegen.files import (
-    argument_list,
-    headers_in,
-    mask_arguments,
-    mask_definitions,
-    name_routines,
-    string_literal,
-    template,
-)
+from tuner.codegen.checks import Check, checks_of, with_checks
+from tuner.codegen.files import headers_in, name_routines, pointer, string_literal, template
+from tuner.codegen.interface import Export, header, tables
 from tuner.codegen.printer import INDENT, Printer, indented, memory_type
 from tuner.graph.tensor import Tensor
 from tuner.lowering.program import Launch, Place, Program
 from tuner.lowering.statements import For, Parallel, Routine, Scratch
+from tuner.target.device import CACHE_LINE
 
 FLAGS = ("--std=c++17", "--fmad=false", "-ftz=true")
 """No multiply-add that the source does not spell out. CuPy always flushes subnormals, so every build does."""
+_CHECK_BLOCK, _CHECK_GRID = 256, 1024
+_ARRAYS = (
+    "Arrays are in device memory, dense, row-major and aligned to 16 bytes. A bool takes one\n"
+    " * byte, and no output may overlap another array."
+)
 
 
 class GridLaunch(TypedDict):
@@ -31,8 +32,12 @@ class GridLaunch(TypedDict):
 
 class LaunchPlan(TypedDict):
     memory_bytes: int
+    kept_bytes: int
+    """The first part of that, which only set-up writes. The rest is one run's workspace."""
     setup: list[GridLaunch]
     run: list[GridLaunch]
+    failed_at: dict[str, int | None]
+    """Where in the workspace "setup" and "run" leave the number of a failed check, or 0. None if they have none."""
 
 
 class _Cuda(Printer):
@@ -73,60 +78,92 @@ def support_headers() -> dict[str, str]:
     return headers_in("cuda_include")
 
 
-def launch_plan(program: Program, bound: Collection[Tensor] = ()) -> LaunchPlan:
-    """Every argument is a pointer. The partial results of a kernel in two passes lie behind the workspace."""
-    named, places = name_routines(program), program.places(bound)
+def launch_plan(program: Program, export: Export | None = None) -> LaunchPlan:
+    """Every argument is a pointer. The partial results of a kernel in two passes lie behind the intermediates."""
+    export = export or Export()
+    named, places = name_routines(program), program.places(export.bound)
+    checks = checks_of(program, export.structure)
+    scratch = "memory", program.workspace.bytes
+    failed = "memory", program.workspace.bytes + program.scratch_bytes
+    kept_bytes = program.workspace.kept_bytes
 
-    def launches(kernels: Sequence[Launch]) -> Iterator[GridLaunch]:
-        for launch in kernels:
-            routine, schedule = launch.routine, launch.routine.schedule
-            arguments = [places[tensor] for tensor in (*launch.inputs, *launch.outputs)]
-            arguments += [("memory", program.workspace.bytes)] * bool(routine.scratch_bytes)
-            for function, region in _passes(named[routine][0], routine).items():
-                yield GridLaunch(
-                    function=function,
-                    grid=schedule.blocks_for(region.tasks),
-                    block=schedule.block_threads,
-                    shared_bytes=routine.shared_bytes * (schedule.block_threads // schedule.team),
-                    arguments=arguments,
-                )
+    def launches(step: Launch | Check) -> Iterator[GridLaunch]:
+        if isinstance(step, Check):
+            grid = min(ceil(step.tensor.elements / (4 * _CHECK_BLOCK)), _CHECK_GRID)
+            yield _plain_launch(f"check{step.number}", grid, _CHECK_BLOCK, [places[step.tensor], failed])
+            return
+        routine, schedule = step.routine, step.routine.schedule
+        arguments = [places[tensor] for tensor in (*step.inputs, *step.outputs)]
+        for function, region in _passes(named[routine][0], routine).items():
+            yield GridLaunch(
+                function=function,
+                grid=schedule.blocks_for(region.tasks),
+                block=schedule.block_threads,
+                shared_bytes=routine.shared_bytes * (schedule.block_threads // schedule.team),
+                arguments=arguments + [scratch] * bool(routine.scratch_bytes),
+            )
 
-    size = program.workspace.bytes + program.scratch_bytes
+    def phase(arguments: Sequence[Tensor], kernels: Sequence[Launch]) -> tuple[list[GridLaunch], int | None]:
+        steps = list(with_checks(arguments, kernels, checks))
+        planned = [launch for step in steps for launch in launches(step)]
+        if any(isinstance(step, Check) for step in steps):
+            return [_plain_launch("begin_checks", 1, 1, [failed]), *planned], failed[1] - kept_bytes
+        return planned, None
+
+    setup, setup_failed_at = phase(program.constants, program.at_load)
+    run, run_failed_at = phase(program.inputs, program.run)
     return LaunchPlan(
-        memory_bytes=size, setup=list(launches(program.at_load)), run=list(launches(program.run))
+        memory_bytes=failed[1] + CACHE_LINE * bool(checks),
+        kept_bytes=kept_bytes,
+        setup=setup,
+        run=run,
+        failed_at={"setup": setup_failed_at, "run": run_failed_at},
     )
 
 
-def print_model(
-    program: Program, bound: Mapping[Tensor, bytes] = {}, nonzeros: Mapping[Tensor, bytes] = {}
-) -> dict[str, str]:
-    """The files by name. The constants in `bound` are embedded, and their arguments ignored.
-
-    Those in `nonzeros` are refused by `model_create` unless they are zero outside that mask.
-    """
-    plan, named = launch_plan(program, bound), name_routines(program)
-    embedded = program.embedded(bound)
+def print_model(program: Program, export: Export | None = None) -> dict[str, str]:
+    """The files by name."""
+    export = export or Export()
+    plan, named = launch_plan(program, export), name_routines(program)
+    embedded, checks = program.embedded(export.bound), checks_of(program, export.structure)
+    functions = dict.fromkeys(launch["function"] for launch in (*plan["setup"], *plan["run"]))
+    kernels = [kernel_source(name, routine, covers) for routine, (name, covers) in named.items()]
     source = template("model.cu").substitute(
-        constants=len(program.constants),
-        tables=len(program.tables),
-        memory_bytes=plan["memory_bytes"],
-        masks=mask_definitions(program, nonzeros, "fits.cu"),
-        checks="".join(
-            f"{INDENT}if (!fits_on_device({each}, stream)) return nullptr;\n"
-            for each in mask_arguments(program, nonzeros)
+        {f"{phase}_failed_at": -1 if at is None else at for phase, at in plan["failed_at"].items()},
+        renamed="".join(
+            f"#define {name} FT_OWN({name})\n" for name in (*functions, *(f"constant{n}" for n in embedded))
         ),
         bound="".join(_device_array(number, content) for number, content in embedded.items()),
-        kernels="".join(kernel_source(name, routine, covers) for routine, (name, covers) in named.items()),
+        kernels="".join([*kernels, *[template("checks.cu").template] * bool(checks), *map(_scan, checks)]),
+        tables=tables(program, export, checks),
+        table_count=len(program.tables),
+        kept_bytes=plan["kept_bytes"],
+        workspace_bytes=plan["memory_bytes"] - plan["kept_bytes"],
         addresses="".join(
-            f"{INDENT}cudaGetSymbolAddress(&m->constants[{n}].pointer, constant{n});\n" for n in embedded
+            f"{INDENT}cudaGetSymbolAddress(const_cast<void **>(&constants[{n}]), constant{n});\n"
+            for n in embedded
         ),
-        setup="".join(map(_host_call, plan["setup"])),
-        run="".join(map(_host_call, plan["run"])),
+        setup="".join(_host_call(program, launch) for launch in plan["setup"]),
+        run="".join(_host_call(program, launch) for launch in plan["run"]),
     )
+    includes = ["cuda_runtime_api.h", "stddef.h"]
     return {
         "model.cu": source,
-        "model.h": template("cuda_model.h").substitute(arguments=argument_list(program)),
+        "model.h": header(program, export, arrays=_ARRAYS, includes=includes, functions="cuda_functions.h"),
     }
+
+
+def _plain_launch(function: str, grid: int, block: int, arguments: list[Place]) -> GridLaunch:
+    return GridLaunch(function=function, grid=grid, block=block, shared_bytes=0, arguments=arguments)
+
+
+def _scan(check: Check) -> str:
+    element, (low, high) = memory_type(check.tensor.dtype), check.bounds
+    arguments = f"values, {check.tensor.elements}, {low}, {high}, failed, {check.number}"
+    return (
+        f'extern "C" __global__ void check{check.number}(const {element} *values, int *failed) {{\n'
+        f"{INDENT}ft_scan<{str(check.is_indptr).lower()}, {element}>({arguments});\n}}\n\n"
+    )
 
 
 def _device_array(number: int, content: bytes) -> str:
@@ -151,14 +188,8 @@ def kernel_source(name: str, routine: Routine, covers: Sequence[str]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _host_call(launch: GridLaunch) -> str:
-    spelling = {
-        "inputs": "array{{inputs[{}]}}",
-        "outputs": "array{{outputs[{}]}}",
-        "constants": "m->constants[{}]",
-        "bound": "m->constants[{}]",
-        "memory": "array{{m->memory + {}}}",
-    }
-    arguments = ", ".join(spelling[role].format(number) for role, number in launch["arguments"])
+def _host_call(program: Program, launch: GridLaunch) -> str:
+    places = [("constants" if role == "bound" else role, number) for role, number in launch["arguments"]]
+    arguments = ", ".join(f"array{{{pointer(program, place)}}}" for place in places)
     geometry = f"{launch['grid']}, {launch['block']}, {launch['shared_bytes']}, stream"
     return f"{INDENT}{launch['function']}<<<{geometry}>>>({arguments});\n"

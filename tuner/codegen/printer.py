@@ -74,9 +74,9 @@ class Printer:
         for statement in statements:
             match statement:
                 case Let(target, "accumulator", (initial,)):
-                    yield f"{_type(target)} {target} = {self._argument(initial)};"
+                    yield f"{register_type(target)} {target} = {self._argument(initial)};"
                 case Let(target):
-                    yield f"const {_type(target)} {target} = {self._computation(statement)};"
+                    yield f"const {register_type(target)} {target} = {self._computation(statement)};"
                 case Assign(target, value):
                     yield f"{target} = {self._argument(value)};"
                 case Write():
@@ -126,7 +126,7 @@ class Printer:
             case "load", (Address() as address,) if target.dtype in _STORED_AS_IS:
                 return self._element(address)
             case "position", _:
-                return f"({_type(target)})({args[0]})"
+                return f"({register_type(target)})({args[0]})"
             case "within", _:
                 return f"-({args[1]} <= {args[0]} && {args[0]} <= {args[2]})"
             case "neg", _ if has_operator:
@@ -134,13 +134,13 @@ class Printer:
             case op, _ if op in _INFIX and has_operator:
                 return f"{args[0]} {_INFIX[op]} {args[1]}"
             case "cast", (Register() | Const() as source,):
-                suffix = f"{_type(source)}_{_type(target)}"
+                suffix = f"{register_type(source)}_{register_type(target)}"
             case "gather", (_, Register() as offsets, _):
-                suffix = f"{_type(target)}_{_type(offsets)}"
+                suffix = f"{register_type(target)}_{register_type(offsets)}"
             case op, (*_, Register() | Const() as last) if op != "splat":
-                suffix = _type(last)
+                suffix = register_type(last)
             case _:
-                suffix = _type(target)
+                suffix = register_type(target)
         return f"ft_{let.op}_{suffix}({', '.join(args)})"
 
     def _write(self, write: Write) -> str:
@@ -149,7 +149,7 @@ class Printer:
                 value.dtype in _STORED_AS_IS
             ):
                 return f"{self._element(address)} = {self._argument(value)}"
-        types = [_type(arg) for arg in reversed(write.args) if isinstance(arg, Register | Const)]
+        types = [register_type(arg) for arg in reversed(write.args) if isinstance(arg, Register | Const)]
         return f"{'_'.join(['ft', write.op, *types])}({', '.join(map(self._argument, write.args))})"
 
     def _element(self, address: Address) -> str:
@@ -192,5 +192,5 @@ def comment_text(text: str) -> str:
     return re.sub(r"[^\w .,:;/@#%+=<>()\[\]'-]", "_", text, flags=re.ASCII)[:400]
 
 
-def _type(value: Register | Const) -> str:
+def register_type(value: Register | Const) -> str:
     return ("v" if isinstance(value, Register) and value.vector else "") + _TYPES[value.dtype][0]

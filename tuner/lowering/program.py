@@ -57,6 +57,8 @@ class Launch:
 class Workspace:
     offsets: dict[Tensor, int]
     bytes: int
+    kept_bytes: int
+    """The first part, which runs only read. Runs that overlap share it, and each needs its own copy of the rest."""
 
 
 @dataclass(frozen=True)
@@ -139,16 +141,26 @@ class Program:
 
     @cached_property
     def workspace(self) -> Workspace:
-        """Each intermediate takes the lowest gap that is free while it lives. What runs read of set-up never dies."""
-        last_use = {tensor: n for n, launch in enumerate(self.launches) for tensor in launch.inputs}
-        kept = {tensor for launch in self.at_load for tensor in launch.outputs}
-        kept &= {tensor for launch in self.run for tensor in launch.inputs}
+        """What runs read of set-up never dies, and their own intermediates lie beyond it."""
+        read = {tensor for launch in self.run for tensor in launch.inputs}
+        offsets = self._lay_out(self.at_load, read)
+        kept_bytes = _end({tensor: at for tensor, at in offsets.items() if tensor in read})
+        offsets |= {tensor: kept_bytes + at for tensor, at in self._lay_out(self.run, ()).items()}
+        return Workspace(offsets, _end(offsets), kept_bytes)
+
+    def _lay_out(self, launches: Sequence[Launch], kept: Collection[Tensor]) -> dict[Tensor, int]:
+        """Each intermediate takes the lowest gap that is free while it lives."""
+        last_use = {tensor: n for n, launch in enumerate(launches) for tensor in launch.inputs}
         offsets: dict[Tensor, int] = {}
         live: list[Tensor] = []
-        for number, launch in enumerate(self.launches):
+        for number, launch in enumerate(launches):
             live = [tensor for tensor in live if tensor in kept or last_use.get(tensor, -1) >= number]
             for tensor in launch.outputs:
                 if tensor not in self.outputs:
                     offsets[tensor] = lowest_gap(tensor.bytes, [(offsets[t], t.bytes) for t in live])
                     live.append(tensor)
-        return Workspace(offsets, max((at + whole_lines(t.bytes) for t, at in offsets.items()), default=0))
+        return offsets
+
+
+def _end(offsets: Mapping[Tensor, int]) -> int:
+    return max((at + whole_lines(tensor.bytes) for tensor, at in offsets.items()), default=0)

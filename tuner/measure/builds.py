@@ -5,6 +5,7 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
+from tuner.codegen.c import CANDIDATE
 from tuner.lowering.program import Program
 from tuner.measure.host import allowed_cores
 from tuner.measure.station import Build, Station
@@ -15,8 +16,8 @@ _ENOUGH_SOURCE = 40_000
 
 class Library(NamedTuple):
     path: Path
-    model: str = "model"
-    """What the names of the program's functions begin with."""
+    model: str = CANDIDATE
+    """The name that the program has in it."""
 
 
 class _Order(NamedTuple):

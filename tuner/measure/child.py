@@ -3,7 +3,7 @@
 import resource
 import sys
 import time
-from ctypes import CDLL, POINTER, Array, Structure, c_double, c_int, c_long, c_size_t, c_void_p, cast
+from ctypes import CDLL, POINTER, Array, Structure, byref, c_double, c_int, c_long, c_size_t, c_void_p, cast
 from math import ceil
 from pathlib import Path
 from typing import Any
@@ -18,10 +18,14 @@ _KEPT_BYTES = 128 << 20
 """Of models that have raced and may race again. Each holds its own packed weights."""
 
 
-class _NativeStep(Structure):
+class NativeStep(Structure):
+    """The harness's `step`."""
+
     _fields_ = (
-        ("run", c_void_p),
-        ("model", c_void_p),
+        ("program", c_void_p),
+        ("memory", c_void_p),
+        ("threads", c_int),
+        ("constants", POINTER(c_void_p)),
         ("inputs", POINTER(c_void_p)),
         ("outputs", POINTER(c_void_p)),
     )
@@ -52,15 +56,12 @@ class _Arrays(dict[str, GuardedBuffer]):
 class _Model:
     """A library's model, set up in guarded memory that goes when this does."""
 
-    def __init__(self, step: Step, arrays: _Arrays, threads: int) -> None:
-        library = CDLL(step["library"])
-        size, create, run = (library[f"{step['model']}_{name}"] for name in ("bytes", "create_in", "run"))
-        size.restype, create.restype = c_size_t, c_void_p
-        self.memory = GuardedBuffer(size(threads))
+    def __init__(self, step: Step, arrays: _Arrays, harness: CDLL, threads: int) -> None:
+        program = cast(CDLL(step["library"])[step["model"]], c_void_p)
+        self.memory = GuardedBuffer(harness.memory_bytes(program, threads))
         self.memory.poison()
-        constants = arrays.addresses(step["constants"])
-        self.address = create(c_void_p(self.memory.address), threads, constants)
-        self.run = cast(run, c_void_p)
+        self.native = NativeStep(program, self.memory.address, threads, arrays.addresses(step["constants"]))
+        harness.set_up(byref(self.native))
 
 
 class Server:
@@ -68,13 +69,14 @@ class Server:
         self._harness, self._threads = CDLL(harness), threads
         for name in ("time_steps", "time_issue", "time_read", "time_fork"):
             getattr(self._harness, name).restype = c_double
+        self._harness.memory_bytes.restype = c_size_t
         self._checked, self._timed = _Arrays(for_timing=False), _Arrays(for_timing=True)
         self._raced: dict[tuple[str, ...], _Model] = {}
         """The most recent last."""
 
     def run(self, step: Step) -> dict[str, Any]:
         """Runs once on poisoned memory, and saves the outputs."""
-        model = _Model(step, self._checked, self._threads)
+        model = _Model(step, self._checked, self._harness, self._threads)
         native = _prepared([step], [model], self._checked)
         outputs = [self._checked[path] for path, _ in step["outputs"]]
         for output in outputs:
@@ -121,18 +123,18 @@ class Server:
         ]
         return [best(harness.time_issue, c_long(500_000)), best(harness.time_fork, c_long(50)), *reads]
 
-    def _calibrate(self, native: Array[_NativeStep], sample: float) -> int:
+    def _calibrate(self, native: Array[NativeStep], sample: float) -> int:
         repeats = 1
         while (taken := self._time(native, repeats) * repeats) < sample / 4:
             repeats *= 4
         return max(round(repeats * sample / taken), 1)
 
-    def _time(self, native: Array[_NativeStep], repeats: int) -> float:
+    def _time(self, native: Array[NativeStep], repeats: int) -> float:
         return float(self._harness.time_steps(native, c_int(len(native)), c_long(repeats)))
 
     def _racing(self, step: Step) -> _Model:
         key = step["library"], step["model"], *step["constants"]
-        model = self._raced.pop(key) if key in self._raced else _Model(step, self._timed, self._threads)
+        model = self._raced.pop(key, None) or _Model(step, self._timed, self._harness, self._threads)
         self._raced[key] = model
         return model
 
@@ -141,12 +143,11 @@ class Server:
             del self._raced[next(iter(self._raced))]
 
 
-def _prepared(steps: list[Step], models: list[_Model], arrays: _Arrays) -> Array[_NativeStep]:
-    native = (_NativeStep * len(steps))()
-    for slot, step, model in zip(native, steps, models, strict=True):
+def _prepared(steps: list[Step], models: list[_Model], arrays: _Arrays) -> Array[NativeStep]:
+    native = (NativeStep * len(steps))(*(model.native for model in models))
+    for slot, step in zip(native, steps, strict=True):
         for path, size in step["outputs"]:
             arrays.output(path, size)
-        slot.run, slot.model = model.run, model.address
         slot.inputs = arrays.addresses(step["inputs"])
         slot.outputs = arrays.addresses([path for path, _ in step["outputs"]])
     return native

@@ -18,14 +18,13 @@ from tuner.target.device import Device
 
 LONGEST_COMPILE = 600.0
 _ADVICE = "Install GCC or Clang (`apt install gcc`, `xcode-select --install`), or point CC at one."
-_USES_OPENMP = "int omp_get_thread_num(void);\nint probe(void) { return omp_get_thread_num(); }\n"
+_USES_THREADS = "#include <pthread.h>\nvoid *probe = (void *)pthread_create;\n"
 
 
 @dataclass(frozen=True)
 class Compiler:
     command: tuple[str, ...]
     version: str
-    has_openmp: bool
 
     @staticmethod
     def find(cc: str) -> Compiler:
@@ -37,16 +36,15 @@ class Compiler:
             ).stdout
         except (OSError, ValueError, subprocess.TimeoutExpired):
             raise UnavailableError(f"no C compiler: cannot run {cc!r}. {_ADVICE}") from None
+        compiler = Compiler(command, banner.partition("\n")[0])
         with scratch_folder() as folder:
-            for has_openmp, source in ((True, _USES_OPENMP), (False, "#include <stdlib.h>\nint probe;\n")):
-                compiler = Compiler(command, banner.partition("\n")[0], has_openmp)
-                try:
-                    compiler.build(folder, {"probe.c": source}, ["-fopenmp"] * has_openmp)
-                except Failure as failure:
-                    cause = failure.detail
-                else:
-                    return compiler
-        raise UnavailableError(f"the C compiler {cc!r} cannot build a library: {cause}. {_ADVICE}")
+            try:
+                compiler.build(folder, {"probe.c": _USES_THREADS}, ["-pthread"])
+            except Failure as failure:
+                raise UnavailableError(
+                    f"the C compiler {cc!r} cannot build a library: {failure.detail}. {_ADVICE}"
+                ) from None
+        return compiler
 
     def identity(self, device: Device) -> str:
         return " ".join([self.version, *self.command[1:], *flags_for(device)])
@@ -102,4 +100,4 @@ def _written(folder: Path, files: Mapping[str, str]) -> Path:
 
 
 def flags_for(device: Device) -> list[str]:
-    return [*FLAGS, *device.flags, *["-fopenmp"] * (device.threads > 1)]
+    return [*FLAGS, *device.flags]

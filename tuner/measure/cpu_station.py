@@ -4,7 +4,7 @@ from functools import partial
 from importlib.resources import files
 from pathlib import Path
 
-from tuner.codegen.c import print_model
+from tuner.codegen.c import CANDIDATE, print_candidates
 from tuner.errors import UnavailableError
 from tuner.lowering.program import Program
 from tuner.measure.compiler import Compiler, flags_for
@@ -16,15 +16,17 @@ from tuner.measure.station import Build, BuildTogether
 from tuner.target.device import Device, Roofline
 
 
+def build_harness(compiler: Compiler, device: Device, folder: Path) -> Path:
+    source = (files("tuner.measure") / "harness.c").read_text(encoding="utf-8")
+    return compiler.build(folder, {"harness.c": source}, [*flags_for(device), f"-DFT_LANES={device.lanes}"])
+
+
 class CpuStation:
     def __init__(self, compiler: Compiler, device: Device, folder: Path) -> None:
         self._compiler, self._device = compiler, device
         self.build_together: BuildTogether | None = partial(build_together, compiler, device)
-        source = (files("tuner.measure") / "harness.c").read_text(encoding="utf-8")
         try:
-            harness = compiler.build(
-                folder, {"harness.c": source}, [*flags_for(device), f"-DFT_LANES={device.lanes}"]
-            )
+            harness = build_harness(compiler, device, folder)
         except Failure as failure:
             raise UnavailableError(
                 f"the C compiler cannot build {device.isa} kernels: {failure.detail}"
@@ -33,7 +35,7 @@ class CpuStation:
         self.runner = Runner("tuner.measure.child", *arguments, errors=folder / "stderr", stdlib_only=True)
 
     def build_of(self, program: Program) -> Build:
-        source = print_model(program)["model.c"]
+        source = print_candidates({CANDIDATE: program})["model.c"]
         return Build(source, partial(build_library, self._compiler, self._device, program))
 
     def measure_roofline(self) -> Roofline:

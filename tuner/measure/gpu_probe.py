@@ -53,6 +53,11 @@ def probe_gpu(device: Device, pool: NvrtcPool, runner: Runner, folder: Path) -> 
 def _step(cubin: Path, function: str, grid: int, size: int) -> Step:
     library = copy(cubin, cubin.with_stem(function))
     launch = {"function": function, "grid": grid, "block": _BLOCK, "shared_bytes": 0}
-    plan = {"memory_bytes": size, "setup": [], "run": [launch | {"arguments": [["memory", 0]]}]}
+    plan = {
+        "memory_bytes": size,
+        "kept_bytes": 0,
+        "setup": [],
+        "run": [launch | {"arguments": [["memory", 0]]}],
+    }
     Path(library).with_suffix(".json").write_text(json.dumps(plan))
     return Step(library=str(library), model="model", inputs=[], constants=[], outputs=[])

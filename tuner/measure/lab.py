@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tuner.codegen.c import CANDIDATE
 from tuner.graph.tensor import Array, Tensor
 from tuner.lowering.program import Program
 from tuner.measure.blas import wait_for_blas
@@ -35,8 +36,8 @@ _SECONDS_PER_BYTE = 2e-8
 class Executable:
     library: Path
     program: Program
-    model: str = "model"
-    """What the names of its functions begin with."""
+    model: str = CANDIDATE
+    """The name that it has in the library."""
 
 
 @contextmanager

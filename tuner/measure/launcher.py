@@ -13,23 +13,32 @@ class Launcher:
     """
 
     def __init__(self, module: Any, plan: Mapping[str, Any], memory: Any, constants: Sequence[Any]) -> None:
-        self._module, self._memory, self._constants = module, memory, constants
+        self._module, self._plan, self._memory, self._constants = module, plan, memory, constants
+        self._workspace = memory[plan["kept_bytes"] :]
         self._run = [self._prepared(launch) for launch in plan["run"]]
-        _launch([self._prepared(launch) for launch in plan["setup"]], (), ())
+        _launch([self._prepared(launch) for launch in plan["setup"]], (), (), None)
 
-    def __call__(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
-        _launch(self._run, inputs, outputs)
+    def __call__(self, inputs: Sequence[Any], outputs: Sequence[Any], workspace: Any = None) -> None:
+        """A run that may overlap another needs a `workspace` of its own."""
+        _launch(self._run, inputs, outputs, workspace)
+
+    def new_workspace(self) -> Any:
+        return cupy.empty(self._workspace.shape, "uint8")
+
+    def failed_check(self, phase: str, workspace: Any = None) -> int:
+        """Its number, or 0. If that phase, "setup" or "run", has checks, this waits for the stream."""
+        if (at := self._plan["failed_at"][phase]) is None:
+            return 0
+        return int((self._workspace if workspace is None else workspace)[at : at + 4].view("int32").get()[0])
 
     def _prepared(self, launch: Mapping[str, Any]) -> tuple[Any, ...]:
         """All that stays the same from call to call."""
+        places, kept_bytes = list(enumerate(launch["arguments"])), self._plan["kept_bytes"]
         fixed = [self._fixed(role, number) for role, number in launch["arguments"]]
-        gaps = [
-            (position, role == "outputs", number)
-            for position, (role, number) in enumerate(launch["arguments"])
-            if role in ("inputs", "outputs")
-        ]
+        gaps = [(at, role == "outputs", n) for at, (role, n) in places if role in ("inputs", "outputs")]
+        moving = [(at, n - kept_bytes) for at, (role, n) in places if role == "memory" and n >= kept_bytes]
         kernel = self._module.get_function(launch["function"])
-        return kernel, (launch["grid"],), (launch["block"],), launch["shared_bytes"], fixed, gaps
+        return kernel, (launch["grid"],), (launch["block"],), launch["shared_bytes"], fixed, gaps, moving
 
     def _fixed(self, role: str, number: int) -> Any:
         if role == "memory":
@@ -39,9 +48,13 @@ class Launcher:
         return self._constants[number] if role == "constants" else None
 
 
-def _launch(launches: Sequence[tuple[Any, ...]], inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
-    for kernel, grid, block, shared_bytes, fixed, gaps in launches:
+def _launch(
+    launches: Sequence[tuple[Any, ...]], inputs: Sequence[Any], outputs: Sequence[Any], workspace: Any
+) -> None:
+    for kernel, grid, block, shared_bytes, fixed, gaps, moving in launches:
         arguments = fixed.copy()
         for position, is_output, number in gaps:
             arguments[position] = (outputs if is_output else inputs)[number]
+        for position, offset in moving if workspace is not None else ():
+            arguments[position] = workspace[offset:]
         kernel(grid, block, tuple(arguments), shared_mem=shared_bytes)

@@ -5,8 +5,8 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache, lru_cache
 from pathlib import Path
 
-from tuner.codegen.c import print_model, print_models, print_parts
-from tuner.graph.tensor import Tensor
+from tuner.codegen.c import CANDIDATE, print_candidates, print_model, print_parts
+from tuner.codegen.interface import Export
 from tuner.lowering.program import Program
 from tuner.measure.compiler import LONGEST_COMPILE, Compiler, flags_for
 from tuner.measure.host import allowed_cores
@@ -23,14 +23,17 @@ def build_library(
     folder: Path,
     limit: float = LONGEST_COMPILE,
     *,
-    bound: Mapping[Tensor, bytes] = {},
-    nonzeros: Mapping[Tensor, bytes] = {},
+    export: Export | None = None,
 ) -> Path:
-    """Raises Failure. `folder` is for this build alone. `limit` is for its last run of the compiler."""
+    """A bundle's, or with no `export` a candidate's. Raises Failure.
+
+    `folder` is for this build alone. `limit` is for its last run of the compiler.
+    """
     flags = tuple(flags_for(device))
     if len({launch.routine for launch in (*program.setup, *program.run)}) <= _FEW_KERNELS:
-        return compiler.build(folder, print_model(program, bound, nonzeros), flags, limit)
-    files, kernels = print_parts(program, bound, nonzeros)
+        files = print_model(program, export) if export else print_candidates({CANDIDATE: program})
+        return compiler.build(folder, files, flags, limit)
+    files, kernels = print_parts(program, export)
     started = [_object(compiler, flags, source) for source in sorted(kernels, key=len, reverse=True)]
     try:
         objects = [each.result() for each in started]
@@ -44,7 +47,7 @@ def build_library(
 def build_together(
     compiler: Compiler, device: Device, programs: Mapping[str, Program], folder: Path, limit: float
 ) -> Path:
-    return compiler.build(folder, print_models(programs), flags_for(device), limit)
+    return compiler.build(folder, print_candidates(programs), flags_for(device), limit)
 
 
 @lru_cache(maxsize=2048)

@@ -15,7 +15,7 @@ class Step(TypedDict):
 
     library: str
     model: str
-    """What the names of its functions begin with."""
+    """The name that the program has in it."""
     inputs: list[str]
     constants: list[str]
     outputs: list[tuple[str, int]]

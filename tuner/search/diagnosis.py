@@ -21,7 +21,7 @@ from tuner.store.devices import Rig, known_rigs
 from tuner.target.device import WARP, Device
 from tuner.target.gpus import ARCHITECTURES
 
-Part = Literal["cc", "openmp", "nvrtc", "nvcc", "cpu", "gpu", "database"]
+Part = Literal["cc", "nvrtc", "nvcc", "cpu", "gpu", "database"]
 
 
 class Finding(BaseModel):
@@ -72,7 +72,12 @@ class Diagnosis(BaseModel):
 def diagnose() -> Diagnosis:
     """Probes and logs a local device that the log lacks, as a first `tune` would."""
     settings, host = Settings(), describe_host()
-    parts = {**_c_compiler(settings.cc), "nvrtc": _nvrtc(), "nvcc": _nvcc(), "cpu": Finding(found=host.name)}
+    parts: dict[Part, Finding] = {
+        "cc": _c_compiler(settings.cc),
+        "nvrtc": _nvrtc(),
+        "nvcc": _nvcc(),
+        "cpu": Finding(found=host.name),
+    }
     local: dict[Part, Device] = {"cpu": host}
     try:
         local["gpu"] = find_gpu()
@@ -94,16 +99,11 @@ def diagnose() -> Diagnosis:
     return Diagnosis(parts=parts, devices=list(_devices(probed, unprobed, logged)))
 
 
-def _c_compiler(cc: str) -> dict[Part, Finding]:
+def _c_compiler(cc: str) -> Finding:
     try:
-        compiler = Compiler.find(cc)
+        return Finding(found=Compiler.find(cc).version or cc)
     except UnavailableError as error:
-        return {"cc": Finding(problem=str(error)), "openmp": Finding(problem="it comes with the C compiler")}
-    without = Finding(problem="CPU kernels use one thread without it. For Clang, install libomp")
-    return {
-        "cc": Finding(found=compiler.version or cc),
-        "openmp": Finding(found="-fopenmp") if compiler.has_openmp else without,
-    }
+        return Finding(problem=str(error))
 
 
 def _nvrtc() -> Finding:

@@ -109,14 +109,7 @@ class Site:
         compiler = Compiler.find(cc)
         if not self.is_local:
             return replace(self, compiler=compiler)
-        device = self.rig.device.model_copy(update={"roofline": Roofline()})
-        if device.threads == 1 or compiler.has_openmp:
-            return self._built_by(compiler, device)
-        missing = f"the C compiler {cc!r} has no OpenMP (for Clang, install libomp)"
-        if options.threads:
-            raise UnavailableError(f"{missing}, so only --threads 1 works")
-        note = f"{missing}, so kernels use one thread"
-        return replace(self._built_by(compiler, device.model_copy(update={"threads": 1})), notes=(note,))
+        return self._built_by(compiler, self.rig.device.model_copy(update={"roofline": Roofline()}))
 
     def _built_by(self, compiler: Compiler | Nvrtc, device: Device) -> Site:
         rig = Rig(device, compiler.identity(device), self.rig.command)

@@ -5,20 +5,5 @@
 
 #define FT_LANES ${lanes}
 #include "ft_math.h"
-
-#include <stddef.h>
-
-/* The threads that run a kernel. Each has `stride` bytes of scratch for its tiles. */
-typedef struct {
-    char *scratch;
-    size_t stride;
-    int threads;
-} ft_team;
-
-#ifdef _OPENMP
-int omp_get_thread_num(void);
-#define thread_scratch(team) ((team)->scratch + (team)->stride * (size_t)omp_get_thread_num())
-#else
-#define thread_scratch(team) ((team)->scratch)
-#endif
+#include "ft_program.h"
 

@@ -38,7 +38,7 @@ class Device:
 
 class Stream:
     def __init__(self, null=False, non_blocking=False):
-        self._is_null = null
+        self._is_null, self.ptr = null, 0 if null else id(self)
 
     def __enter__(self):
         _streams.append(self)

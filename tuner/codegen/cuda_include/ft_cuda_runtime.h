@@ -1,0 +1,116 @@
+/* The functions of model.h. model.cu ends with this file, having defined the launches, the sizes and the tables. */
+#define FT_OTHER_MESSAGE(code) cudaGetErrorString(cudaError_t(code))
+#include "ft_constants.h"
+
+namespace {
+
+/* What a `model *` points to. It is not `struct model`, which C++ would have all bundles define alike. */
+struct ft_model {
+    const void *bundle;
+    char *memory; /* the kept bytes, then a workspace */
+    char *stored; /* constants.bin, if model_load read it */
+    const void *constants[FT_CONSTANTS + FT_TABLES + 1];
+};
+
+int ft_cuda(cudaError_t error) { return error ? ft_fail(error, nullptr, cudaGetErrorString(error)) : MODEL_OK; }
+int ft_out_of_memory() { return ft_fail(MODEL_ERROR_MEMORY, nullptr, "memory ran out"); }
+cudaError_t ft_last() { return cudaError_t(ft_error_code); }
+
+const ft_model *ft_own(const model *m) {
+    const ft_model *const own = reinterpret_cast<const ft_model *>(m);
+    if (own && own->bundle == constant_table) return own;
+    return ft_fail(MODEL_ERROR_ARGUMENT, nullptr, "the model is NULL, or another bundle's"), nullptr;
+}
+
+int ft_copy(void *to, const void *from, size_t bytes, cudaMemcpyKind kind, cudaStream_t stream) {
+    const cudaError_t error = cudaMemcpyAsync(to, from, bytes, kind, stream);
+    return ft_cuda(error ? error : cudaStreamSynchronize(stream));
+}
+
+int ft_check_weight_on_device(const ft_constant *constant, const void *weight, cudaStream_t stream) {
+    float *const copy = static_cast<float *>(malloc(constant->bytes));
+    if (!copy) return ft_out_of_memory();
+    const bool fails = ft_copy(copy, weight, constant->bytes, cudaMemcpyDeviceToHost, stream) || ft_check_weight(constant, copy);
+    free(copy);
+    return fails ? ft_error_code : MODEL_OK;
+}
+
+/* Waits for the stream. */
+int ft_await_checks(const char *workspace, ptrdiff_t failed_at, cudaStream_t stream) {
+    if (failed_at < 0) return ft_cuda(cudaStreamSynchronize(stream));
+    int failed = 0;
+    return ft_copy(&failed, workspace + failed_at, sizeof failed, cudaMemcpyDeviceToHost, stream) ? ft_error_code : ft_outcome(failed);
+}
+
+int ft_prepare(ft_model *own, const void *const constants[], cudaStream_t stream) {
+    if (ft_require_constants(constants)) return ft_error_code;
+    for (int n = 0; constants && n != FT_CONSTANTS; n++) {
+        if (constant_table[n].nonzeros && ft_check_weight_on_device(&constant_table[n], constants[n], stream)) return ft_error_code;
+        own->constants[n] = constants[n];
+    }
+    if (kept_bytes + workspace_bytes && ft_cuda(cudaMalloc(&own->memory, kept_bytes + workspace_bytes))) return ft_error_code;
+    set_up(own->constants, own->memory, own->memory + kept_bytes, stream);
+    return ft_cuda(cudaGetLastError()) ? ft_error_code : ft_await_checks(own->memory + kept_bytes, set_up_failed_at, stream);
+}
+
+/* The caller frees *stored, even after a failure. */
+int ft_upload_constants(const char *folder, size_t bytes, char **stored, cudaStream_t stream) {
+    char *const content = static_cast<char *>(malloc(bytes));
+    if (!content) return ft_out_of_memory();
+    const bool fails = ft_read_constants(folder, content, bytes) || ft_cuda(cudaMalloc(stored, bytes)) ||
+                       ft_copy(*stored, content, bytes, cudaMemcpyHostToDevice, stream);
+    free(content);
+    return fails ? ft_error_code : MODEL_OK;
+}
+
+}  // namespace
+
+model *model_create(const void *const constants[], cudaStream_t stream) {
+    ft_model *const own = static_cast<ft_model *>(calloc(1, sizeof *own));
+    if (!own) return ft_out_of_memory(), nullptr;
+    own->bundle = constant_table;
+    model *const m = reinterpret_cast<model *>(own);
+    return ft_prepare(own, constants, stream) ? model_destroy(m), nullptr : m;
+}
+
+cudaError_t model_load(model **m, const char *folder, const model_constant given[], size_t count, cudaStream_t stream) {
+    const void *constants[FT_CONSTANTS + 1] = {};
+    char *stored = nullptr;
+    *m = nullptr;
+    if (ft_place_given(given, count, constants)) return ft_last();
+    if (const size_t bytes = ft_bytes_to_read(constants)) {
+        if (ft_upload_constants(folder, bytes, &stored, stream)) return stored && cudaFree(stored), ft_last();
+        ft_place_stored(stored, constants);
+    }
+    if (!(*m = model_create(constants, stream))) return stored && cudaFree(stored), ft_last();
+    reinterpret_cast<ft_model *>(*m)->stored = stored;
+    return cudaSuccess;
+}
+
+void model_destroy(model *m) {
+    if (const ft_model *const own = m ? ft_own(m) : nullptr) {
+        cudaFree(own->memory);
+        cudaFree(own->stored);
+        free(m);
+    }
+}
+
+size_t model_workspace_bytes(const model *) { return workspace_bytes; }
+
+cudaError_t model_run_in(const model *m, void *workspace, const void *const inputs[], void *const outputs[],
+                         cudaStream_t stream) {
+    const ft_model *const own = ft_own(m);
+    if (!own) return ft_last();
+    evaluate(own->constants, own->memory, static_cast<char *>(workspace), inputs, outputs, stream);
+    if (ft_cuda(cudaGetLastError())) return ft_last();
+    if (run_failed_at < 0) return cudaSuccess;
+    cudaStreamCaptureStatus capture;
+    if (ft_cuda(cudaStreamIsCapturing(stream, &capture))) return ft_last();
+    if (capture != cudaStreamCaptureStatusNone) return cudaSuccess;
+    return cudaError_t(ft_await_checks(static_cast<char *>(workspace), run_failed_at, stream));
+}
+
+cudaError_t model_run(model *m, const void *const inputs[], void *const outputs[], cudaStream_t stream) {
+    const ft_model *const own = ft_own(m);
+    return own ? model_run_in(m, own->memory + kept_bytes, inputs, outputs, stream) : ft_last();
+}

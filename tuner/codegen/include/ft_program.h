@@ -1,0 +1,68 @@
+/* What generated code and the runtime know of each other. It is parsed for every candidate, so it stays small. */
+#ifndef FT_PROGRAM_H
+#define FT_PROGRAM_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* Calls task(argument, n) once for each n below count, on any threads, and returns when all have. */
+typedef void ft_parallel_for(void *context, void (*task)(void *, size_t), void *argument, size_t count);
+
+/* Those who run a kernel. Each of its `threads` shares has `stride` bytes of scratch for its tiles. */
+typedef struct {
+    char *scratch;
+    size_t stride;
+    int threads;
+    ft_parallel_for *parallel_for;
+    void *context;
+} ft_team;
+
+/* One thread's part in a parallel region. Shares never wait for each other, so one thread may run them all. */
+typedef struct {
+    char *scratch;
+    int index, count;
+} ft_share;
+
+/* Steps that the shares of a dynamic loop have taken. */
+typedef struct {
+    _Alignas(64) int64_t taken;
+} ft_queue;
+
+/* A model's memory is `kept_bytes` that only set-up writes, then a workspace, then each share's scratch.
+ * Both functions run to their end, and return the number of the first check that failed, from 1, or else 0. */
+typedef struct {
+    size_t kept_bytes, workspace_bytes, scratch_bytes;
+    int (*set_up)(const void *const constants[], char *kept, char *workspace, const ft_team *team);
+    int (*run)(const void *const constants[], char *kept, char *workspace, const ft_team *team,
+               const void *const inputs[], void *const outputs[]);
+} ft_program;
+
+typedef struct {
+    void (*body)(void *closure, ft_share share);
+    void *closure;
+    char *scratch;
+    size_t stride;
+    int count;
+} ft_region;
+
+static inline void ft_run_share(void *argument, size_t index) {
+    const ft_region *const region = argument;
+    region->body(region->closure, (ft_share){region->scratch + index * region->stride, (int)index, region->count});
+}
+
+static inline void ft_parallel(const ft_team *team, void (*body)(void *, ft_share), void *closure) {
+    ft_region region = {body, closure, team->scratch, team->stride, team->threads};
+    team->parallel_for(team->context, ft_run_share, &region, (size_t)team->threads);
+}
+
+/* Where part `index` begins, when a range is cut into `count` parts that differ by a step at most. */
+static inline int64_t ft_cut(int64_t start, int64_t stop, int index, int count) {
+    const int64_t steps = stop > start ? stop - start : 0, longer = steps % count;
+    return start + index * (steps / count) + (index < longer ? index : longer);
+}
+
+static inline int64_t ft_take(ft_queue *queue, int64_t start) {
+    return start + __atomic_fetch_add(&queue->taken, 1, __ATOMIC_RELAXED);
+}
+
+#endif

@@ -1,0 +1,191 @@
+/* The functions of model.h. model.c ends with this file, having defined `program` and the tables.
+ *
+ * All of it is compiled for the oldest processors of the architecture, so that it can refuse them.
+ */
+#if defined(__x86_64__)
+#include <cpuid.h>
+
+/* The name of an instruction set that the kernels were compiled for and this processor lacks, or NULL. */
+__attribute__((target("no-sse3"), noinline)) static const char *ft_missing_instructions(void) {
+#define FT_REQUIRE(name) \
+    if (!__builtin_cpu_supports(name)) return name;
+    __builtin_cpu_init();
+#ifdef __AVX512F__
+    FT_REQUIRE("avx512f") FT_REQUIRE("avx512dq") FT_REQUIRE("avx512bw") FT_REQUIRE("avx512vl")
+#endif
+#ifdef __AVX2__
+    FT_REQUIRE("avx2")
+#endif
+#ifdef __FMA__
+    FT_REQUIRE("fma")
+#endif
+#ifdef __F16C__
+    unsigned a, b, c, d;
+    __cpuid(1, a, b, c, d);
+    if (!(c & bit_F16C)) return "f16c";
+#endif
+    return NULL;
+}
+
+#ifdef __clang__
+#pragma clang attribute push(__attribute__((target("no-sse3,no-popcnt"))), apply_to = function)
+#else
+#pragma GCC push_options
+#pragma GCC target("no-sse3,no-popcnt")
+#endif
+#else
+static const char *ft_missing_instructions(void) { return NULL; } /* every AArch64 processor has NEON */
+#endif
+
+#include <sys/mman.h>
+
+#define FT_OTHER_MESSAGE(code) "unknown error"
+#include "ft_constants.h"
+#include "ft_pool.h"
+
+enum { FT_PAGE = 4096, FT_WORTH_HUGE_PAGES = 4 << 20 };
+
+/* For a run that overlaps others. Its bytes follow it. */
+typedef struct ft_spare {
+    _Alignas(64) char is_taken;
+    struct ft_spare *next;
+} ft_spare;
+
+/* The kept bytes follow it, and then its first workspace. */
+struct model {
+    _Alignas(64) const ft_program *program; /* which tells it from another bundle's */
+    ft_team team;                           /* with no scratch */
+    char owns_memory, uses_pool, workspace_is_taken;
+    ft_spare *spares;
+    char *stored; /* constants.bin, if model_load read it */
+    const void *constants[FT_CONSTANTS + 1];
+};
+
+static int ft_pool_users;
+
+static void *ft_allocate(size_t bytes) {
+    void *memory;
+    if (posix_memalign(&memory, FT_PAGE, bytes))
+        return ft_fail(MODEL_ERROR_MEMORY, NULL, "memory ran out"), NULL;
+#ifdef MADV_HUGEPAGE
+    if (bytes >= FT_WORTH_HUGE_PAGES) madvise(memory, bytes, MADV_HUGEPAGE); /* as when kernels were timed */
+#endif
+    return memory;
+}
+
+static size_t ft_workspace_size(int threads) { return program.workspace_bytes + program.scratch_bytes * (size_t)threads; }
+static char *ft_kept(const model *m) { return (char *)(m + 1); }
+static char *ft_first_workspace(const model *m) { return ft_kept(m) + program.kept_bytes; }
+
+static ft_team ft_team_in(const model *m, char *workspace) {
+    ft_team team = m->team;
+    team.scratch = workspace + program.workspace_bytes;
+    return team;
+}
+
+static void ft_leave_pool(model *m) {
+    if (m->uses_pool && !__atomic_sub_fetch(&ft_pool_users, 1, __ATOMIC_ACQ_REL)) ft_dismiss_workers();
+    m->uses_pool = 0;
+}
+
+static int ft_check_host(int threads) {
+    const char *const missing = ft_missing_instructions();
+    if (missing) return ft_fail(MODEL_ERROR_PROCESSOR, missing, "this processor lacks these instructions, which the bundle needs");
+    return threads < 1 ? ft_fail(MODEL_ERROR_ARGUMENT, "threads", "it must be at least 1") : MODEL_OK;
+}
+
+static int ft_check_model(const model *m) {
+    return m && m->program == &program ? MODEL_OK : ft_fail(MODEL_ERROR_ARGUMENT, NULL, "the model is NULL, or another bundle's");
+}
+
+size_t model_bytes(int threads) { return sizeof(model) + program.kept_bytes + ft_workspace_size(threads < 1 ? 1 : threads); }
+size_t model_workspace_bytes(const model *m) { return ft_workspace_size(m->team.threads); }
+
+model *model_create_in(void *memory, int threads, const void *const constants[]) {
+    if (ft_check_host(threads) || ft_require_constants(constants)) return NULL;
+    model *const m = memory;
+    *m = (model){.program = &program, .team = {NULL, program.scratch_bytes, threads, ft_pool_for, NULL}};
+    for (int n = 0; constants && n != FT_CONSTANTS; n++) {
+        if (constant_table[n].nonzeros && ft_check_weight(&constant_table[n], constants[n])) return NULL;
+        m->constants[n] = constants[n];
+    }
+    if ((m->uses_pool = threads > 1)) __atomic_add_fetch(&ft_pool_users, 1, __ATOMIC_ACQ_REL);
+    const ft_team team = ft_team_in(m, ft_first_workspace(m));
+    if (ft_outcome(program.set_up(m->constants, ft_kept(m), ft_first_workspace(m), &team)))
+        return ft_leave_pool(m), NULL;
+    return m;
+}
+
+model *model_create(int threads, const void *const constants[]) {
+    void *const memory = ft_allocate(model_bytes(threads));
+    model *const m = memory ? model_create_in(memory, threads, constants) : NULL;
+    if (m) m->owns_memory = 1;
+    else free(memory);
+    return m;
+}
+
+int model_load(model **m, const char *folder, int threads, const model_constant given[], size_t count) {
+    const void *constants[FT_CONSTANTS + 1] = {NULL};
+    *m = NULL;
+    if (ft_check_host(threads) || ft_place_given(given, count, constants)) return ft_error_code;
+    const size_t bytes = ft_bytes_to_read(constants);
+    char *const stored = bytes ? ft_allocate(bytes) : NULL;
+    if (bytes && (!stored || ft_read_constants(folder, stored, bytes))) return free(stored), ft_error_code;
+    if (stored) ft_place_stored(stored, constants);
+    if (!(*m = model_create(threads, constants))) return free(stored), ft_error_code;
+    (*m)->stored = stored;
+    return MODEL_OK;
+}
+
+void model_destroy(model *m) {
+    if (!m || ft_check_model(m)) return;
+    ft_leave_pool(m);
+    for (ft_spare *spare; (spare = m->spares); free(spare)) m->spares = spare->next;
+    free(m->stored);
+    if (m->owns_memory) free(m);
+}
+
+void model_set_parallel_for(model *m, model_parallel_for *parallel_for, void *context) {
+    if (ft_check_model(m)) return;
+    ft_leave_pool(m);
+    m->team.parallel_for = parallel_for, m->team.context = context;
+}
+
+static int ft_evaluate(const model *m, char *workspace, const void *const inputs[], void *const outputs[]) {
+    const ft_team team = ft_team_in(m, workspace);
+    return ft_outcome(program.run(m->constants, ft_kept(m), workspace, &team, inputs, outputs));
+}
+
+int model_run_in(const model *m, void *workspace, const void *const inputs[], void *const outputs[]) {
+    return ft_check_model(m) ? ft_error_code : ft_evaluate(m, workspace, inputs, outputs);
+}
+
+/* No lock is held, so a fork at any moment leaves the child a model that runs. */
+static int ft_evaluate_in_spare(model *m, const void *const inputs[], void *const outputs[]) {
+    ft_spare *spare = __atomic_load_n(&m->spares, __ATOMIC_ACQUIRE);
+    while (spare && !ft_try_to_take(&spare->is_taken)) spare = spare->next;
+    if (!spare) {
+        if (!(spare = ft_allocate(sizeof *spare + ft_workspace_size(m->team.threads)))) return ft_error_code;
+        *spare = (ft_spare){.is_taken = 1};
+        while (m->owns_memory &&
+               !__atomic_compare_exchange_n(&m->spares, &spare->next, spare, 0, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE)) {}
+    }
+    const int code = ft_evaluate(m, (char *)(spare + 1), inputs, outputs);
+    if (m->owns_memory) ft_give_back(&spare->is_taken);
+    else free(spare); /* such a model need not be destroyed */
+    return code;
+}
+
+int model_run(model *m, const void *const inputs[], void *const outputs[]) {
+    if (ft_check_model(m)) return ft_error_code;
+    if (ft_workspace_size(1) && !ft_try_to_take(&m->workspace_is_taken)) return ft_evaluate_in_spare(m, inputs, outputs);
+    const int code = ft_evaluate(m, ft_first_workspace(m), inputs, outputs);
+    if (ft_workspace_size(1)) ft_give_back(&m->workspace_is_taken);
+    return code;
+}
+
+#if defined(__x86_64__) && defined(__clang__)
+#pragma clang attribute pop
+#elif defined(__x86_64__)
+#pragma GCC pop_options
+#endif

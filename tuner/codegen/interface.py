@@ -1,0 +1,82 @@
+"""What a bundle offers to C on either target: `model.h`, and the tables behind its functions."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from tuner.codegen.checks import Check
+from tuner.codegen.errors import Error
+from tuner.codegen.files import string_literal, template, text_literal
+from tuner.codegen.printer import INDENT, comment_text
+from tuner.graph.compressed import Requirement
+from tuner.graph.tensor import Tensor
+from tuner.lowering.program import Program
+
+_OF_BOTH_TARGETS = ("model_error_message", "model_last_error", "model_error_detail")
+
+
+@dataclass(frozen=True)
+class Export:
+    """What a bundle's source holds beyond its program."""
+
+    bound: Mapping[Tensor, bytes] = field(default_factory=dict)
+    """Constants that are embedded. Their arguments are ignored."""
+    offsets: Mapping[Tensor, int] = field(default_factory=dict)
+    """Of those in constants.bin."""
+    nonzeros: Mapping[Tensor, bytes] = field(default_factory=dict)
+    """Those that are refused unless they are zero outside this mask."""
+    structure: Mapping[Tensor, Sequence[Requirement]] = field(default_factory=dict)
+    prefix: str = "model"
+    checksum: int = 1
+    """Adler-32, of constants.bin. Only model.h holds it and the prefix, so the source does not vary with weights."""
+
+
+def header(program: Program, export: Export, *, arrays: str, includes: Sequence[str], functions: str) -> str:
+    """`arrays` says how they lie in memory, and `functions` is the template that declares the target's own."""
+    declared = template(functions).template
+    names = dict.fromkeys([*re.findall(r"\b(model_\w+)\(", declared), *_OF_BOTH_TARGETS])
+    arguments = {"inputs": program.inputs, "constants": program.constants, "outputs": program.outputs}
+    return template("model.h").substitute(
+        arrays=arrays,
+        arguments="".join(
+            f" *   {role}[{number}]  {described(tensor)}\n"
+            for role, tensors in arguments.items()
+            for number, tensor in enumerate(tensors)
+        ),
+        aliases="".join(
+            f"#undef {name}\n#define {name} {export.prefix}{name.removeprefix('model')}\n" for name in names
+        ),
+        checksum=f"0x{export.checksum:08x}u",
+        prefix=export.prefix,
+        includes="".join(f"#include <{name}>\n" for name in includes),
+        errors="#define MODEL_OK 0\n"
+        + "".join(f"#define {error.macro} {error.code} /* {error.message} */\n" for error in Error),
+        functions=declared,
+    )
+
+
+def tables(program: Program, export: Export, checks: Sequence[Check]) -> str:
+    """Host code, for ft_constants.h and ft_errors.h."""
+    masks, constants = [], []
+    for number, tensor in enumerate(program.constants):
+        mask = f"nonzeros{number}" if tensor in export.nonzeros else "NULL"
+        if tensor in export.nonzeros:
+            masks.append(f"static const char {mask}[] ={string_literal(export.nonzeros[tensor])};\n\n")
+        offset = "FT_BOUND" if tensor in export.bound else export.offsets.get(tensor, "FT_NOT_STORED")
+        constants.append(_row(text_literal(tensor.name), tensor.bytes, offset, mask))
+    return template("tables.c").substitute(
+        masks="".join(masks),
+        constants="".join(constants),
+        failures="".join(_row(check.error.macro, text_literal(check.detail)) for check in checks),
+        messages=_row("MODEL_OK", '"no error"')
+        + "".join(_row(error.macro, text_literal(error.message)) for error in Error),
+    )
+
+
+def described(tensor: Tensor) -> str:
+    """For a comment."""
+    return f"{comment_text(tensor.name)}: {tensor.dtype} {list(tensor.shape)}"
+
+
+def _row(*fields: object) -> str:
+    return f"{INDENT}{{{', '.join(map(str, fields))}}},\n"
