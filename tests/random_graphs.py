@@ -26,14 +26,17 @@ OF_POSITIVES = ("sqrt", "rsqrt", "log", "log1p", "reciprocal", "acosh")
 OF_FRACTIONS = ("asin", "acos", "atanh", "tan")
 COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 
+NARROW_INTEGERS = (DType.UINT8, DType.INT8, DType.UINT16, DType.INT16)
+
 
 def random_graph(rng: random.Random, size: int, dtype: DType | None = None) -> Graph:
     """At least `size` operations, and seldom more than twice that. `dtype` is the first input's."""
-    return GraphGenerator(rng, dtype or rng.choices(FLOATS, [4, 1, 1])[0]).graph(size)
+    dtype = dtype or rng.choices(FLOATS, [4, 1, 1])[0]
+    return GraphGenerator(rng, dtype if dtype.is_float else DType.FLOAT32).graph(size, dtype)
 
 
 class GraphGenerator(LayerGenerator):
-    def graph(self, size):
+    def graph(self, size, first_type):
         families = {
             self.unary: 4,
             self.binary: 5,
@@ -55,7 +58,7 @@ class GraphGenerator(LayerGenerator):
             self.pool: 2,
             self.per_channel: 1,
         }
-        self.leaf(self.shape(self.rng.choice([1, 2, 2, 2, 3, 3, 4])), self.float_type, constant=False)
+        self.leaf(self.shape(self.rng.choice([1, 2, 2, 2, 3, 3, 4])), first_type, constant=False)
         while len(self.made) < max(size, 1):
             self.rng.choices(list(families), list(families.values()))[0](self.pick())
         return self.finish()

@@ -6,7 +6,7 @@ import numpy as np
 
 from tuner.graph.builder import GraphBuilder
 from tuner.graph.graph import Graph
-from tuner.graph.tensor import DType
+from tuner.graph.tensor import DType, Tensor
 
 EXTENTS = (1, 2, 3, 5, 7, 16, 17, 33, 70)
 MAX_ELEMENTS = 20_000
@@ -86,6 +86,8 @@ class TensorGenerator:
         return self.leaf([1 if self.chance(0.15) else size for size in shape], dtype)
 
     def emit(self, operator, *operands, magnitude=None, **attributes):
+        if any(each.dtype.numpy.kind == "u" for each in operands if isinstance(each, Tensor)):
+            operands = [each if isinstance(each, Tensor) else abs(each) for each in operands]
         outputs = self.builder.add_many(operator, *operands, **attributes)
         self.used.update(operands)
         self.made.extend(outputs)

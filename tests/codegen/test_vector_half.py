@@ -1,17 +1,20 @@
-"""ft_half.h against NumPy: every half, every rounding boundary, and memory access beside unmapped pages."""
+"""ft_half.h and ft_narrow.h against NumPy: every value, every rounding boundary, and access beside unmapped pages."""
 
 import numpy as np
 import pytest
 
-from tests.codegen.vector_harness import DTYPES, TARGETS, assert_identical, case, running
+from tests.codegen.vector_harness import DTYPES, TARGETS, assert_identical, case, running, vector_loop
 from tuner.graph.tensor import DType
 
 HALVES = {"f16": DType.FLOAT16.numpy, "bf16": DType.BFLOAT16.numpy}
+INTEGERS = ("u8", "i8", "u16", "i16")
 EVERY_PATTERN = np.arange(1 << 16, dtype=np.uint16)
 FORMS = (1, -1, 3, "i32", "i64")  # a stride, or the type of a gather's offsets
 
 
-def accesses(lanes):
+def accesses(kind, lanes):
+    if kind in INTEGERS:  # they share most of their code with the halves
+        return [(1, 3), (1, lanes), (-1, lanes), (3, 3), ("i32", lanes)]
     return [(form, n) for form in FORMS for n in ((1, 3, lanes - 1, lanes) if form == 1 else (3, lanes))]
 
 
@@ -20,8 +23,13 @@ def addressed(form, n):
     return at - at.min()
 
 
+def register_and_memory(kind):
+    return ("f32", "u16") if kind in HALVES else ("i32", kind)
+
+
 def access_cases(half, form, n):
-    start, value = addressed(form, n)[0], "ft_load_vf32(a, FT_LANES)"
+    wide, stored = register_and_memory(half)
+    start, value = addressed(form, n)[0], f"ft_load_v{wide}(a, FT_LANES)"
     if isinstance(form, str):
         offsets = f"ft_load_v{form}(b, FT_LANES)"
         load = f"ft_gather_v{half}_v{form}(a, {offsets}, {n})"
@@ -31,8 +39,11 @@ def access_cases(half, form, n):
         load = f"ft_load_{name}(a + {start}, {stride}{n})"
         store = f"ft_store_{name}(out + {start}, {stride}{value}, {n});"
     offsets_type = [form] * isinstance(form, str)
-    yield ("load", half, form, n), case(f"ft_store_vf32(out, {load}, FT_LANES);", "f32", "u16", *offsets_type)
-    yield ("store", half, form, n), case(store, "u16", "f32", *offsets_type)
+    yield (
+        ("load", half, form, n),
+        case(f"ft_store_v{wide}(out, {load}, FT_LANES);", wide, stored, *offsets_type),
+    )
+    yield ("store", half, form, n), case(store, stored, wide, *offsets_type)
 
 
 def conversion_cases(half):
@@ -55,8 +66,11 @@ def program(request, tmp_path_factory):
     cases = {}
     for half in HALVES:
         cases |= conversion_cases(half)
-        for form, n in accesses(request.param.lanes):
-            cases |= access_cases(half, form, n)
+    for kind in INTEGERS:
+        cases["wrap", kind] = vector_loop(f"ft_cast_vi32_v{kind}({{0}})", "i32", "i32")
+    for kind in (*HALVES, *INTEGERS):
+        for form, n in accesses(kind, request.param.lanes):
+            cases |= access_cases(kind, form, n)
     with running(request.param, cases, tmp_path_factory.mktemp("half")) as program:
         yield program
 
@@ -86,20 +100,27 @@ def test_rounding_at_and_beside_every_tie(program, half, how):
     assert_identical(values_of(program.map(("store", half, how), "u16", x), half), want)
 
 
+@pytest.mark.parametrize("kind", INTEGERS)
+def test_a_cast_to_a_narrow_integer_wraps_round(program, kind):
+    x = np.arange(-70_000, 70_000, 7, np.int32)
+    assert_identical(program.map(("wrap", kind), "i32", x), x.astype(DTYPES[kind]).astype(np.int32))
+
+
 @pytest.mark.parametrize("flush_at_start", [False, True])
-@pytest.mark.parametrize("half", HALVES)
-def test_memory_access_touches_only_its_elements(program, half, flush_at_start):
-    lanes = program.lanes
-    for form, n in accesses(lanes):
+@pytest.mark.parametrize("kind", [*HALVES, *INTEGERS])
+def test_memory_access_touches_only_its_elements(program, kind, flush_at_start):
+    lanes, dtype = program.lanes, (HALVES | DTYPES)[kind]
+    wide, stored = (DTYPES[each] for each in register_and_memory(kind))
+    for form, n in accesses(kind, lanes):
         at = addressed(form, n)
         idle = np.full(lanes - n, 2**29)
         offsets = [np.concatenate([at, idle]).astype(DTYPES[form])] if isinstance(form, str) else []
-        memory = np.arange(1, at.max() + 2).astype(HALVES[half]).view(np.uint16)
-        values = -np.arange(1, lanes + 1, dtype=np.float32)
+        memory = (np.arange(1, at.max() + 2) * -61).astype(dtype).view(stored)
+        values = (np.arange(1, lanes + 1) * -53).astype(dtype).astype(wide)
 
-        got = program.call(("load", half, form, n), values, memory, *offsets, flush_at_start=flush_at_start)
-        assert_identical(got, np.pad(values_of(memory[at], half), (0, lanes - n)), (form, n))
+        got = program.call(("load", kind, form, n), values, memory, *offsets, flush_at_start=flush_at_start)
+        assert_identical(got, np.pad(memory[at].view(dtype).astype(wide), (0, lanes - n)), (form, n))
 
-        got = program.call(("store", half, form, n), memory, values, *offsets, flush_at_start=flush_at_start)
-        memory[at] = values[:n].astype(HALVES[half]).view(np.uint16)
+        got = program.call(("store", kind, form, n), memory, values, *offsets, flush_at_start=flush_at_start)
+        memory[at] = values[:n].astype(dtype).view(stored)
         assert_identical(got, memory, (form, n))

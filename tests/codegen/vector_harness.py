@@ -21,6 +21,8 @@ WARNINGS = ["-Wall", "-Wextra", "-Werror", "-Wno-psabi"]
 
 ELEMENTS = {"f32": "float", "i32": "int32_t", "i64": "int64_t", "b32": "uint8_t", "u16": "uint16_t"}
 DTYPES = {"f32": np.float32, "i32": np.int32, "i64": np.int64, "b32": np.uint8, "u16": np.uint16}
+ELEMENTS |= {"u8": "uint8_t", "i8": "int8_t", "i16": "int16_t"}
+DTYPES |= {"u8": np.uint8, "i8": np.int8, "i16": np.int16}
 MOST_LANES = 16
 
 

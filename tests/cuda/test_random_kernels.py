@@ -7,16 +7,16 @@ import pytest
 
 from tests.cuda.programs import run_on_executor
 from tests.kernels import GPU, SMALL_GPU, program_of, random_plan, random_schedule
-from tests.random_graphs import random_graph
+from tests.random_graphs import NARROW_INTEGERS, random_graph
 from tests.seeds import seeds
 from tuner.fusion.dataflow import Dataflow
 from tuner.measure.sample import Sample
 
 
-def check_seed(seed):
+def check_seed(seed, dtype=None):
     rng = random.Random(seed)
     device = SMALL_GPU if seed % 2 else GPU
-    flow = Dataflow(random_graph(rng, rng.choice([2, 4, 8])))
+    flow = Dataflow(random_graph(rng, rng.choice([2, 4, 8]), dtype))
     program = program_of(random_plan(flow, rng), device, partial(random_schedule, device=device, rng=rng))
     samples = Sample.ordinary(flow, {}, flushes=True).with_hostile
     for sample, outputs in zip(samples, run_on_executor(program, *(s.feeds for s in samples)), strict=True):
@@ -29,3 +29,8 @@ def test_any_plan_and_schedule_gives_the_reference(seed, monkeypatch):
     if seed % 4 == 0:  # so that short sums are blocked too
         monkeypatch.setattr("tuner.lowering.reductions.LONGEST_RUN", 3)
     check_seed(seed)
+
+
+@pytest.mark.parametrize("seed", seeds(4))
+def test_so_it_does_with_narrow_integers(seed):
+    check_seed(seed, NARROW_INTEGERS[seed % 4])

@@ -29,6 +29,10 @@ _TYPES = {  # in a register, and in memory
     "bool": ("b32", "uint8_t"),
     "float16": ("f16", "uint16_t"),
     "bfloat16": ("bf16", "uint16_t"),
+    "uint8": ("u8", "uint8_t"),
+    "int8": ("i8", "int8_t"),
+    "uint16": ("u16", "uint16_t"),
+    "int16": ("i16", "int16_t"),
 }
 _STORED_AS_IS = (DType.FLOAT32, DType.INT32, DType.INT64)
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
@@ -165,7 +169,7 @@ class Printer:
                 return "-1" if value else "0"
             case Const(value, dtype) if dtype.is_float:
                 return self._float(value)
-            case Const(value, dtype) if value == -(1 << 8 * dtype.size - 1):
+            case Const(value, dtype) if not dtype.is_narrow and value == -(1 << 8 * dtype.size - 1):
                 return f"INT{8 * dtype.size}_MIN"
             case Const(value, DType.INT64):
                 return f"INT64_C({value})"

@@ -71,18 +71,16 @@ def typed(value: ArrayLike, dtype: DType) -> Array:
     raise InputError(f"{'the values do' if given.ndim else f'{value!r} does'} not fit {dtype}")
 
 
-def drafted(
-    definition: Operator, draft: Draft, inputs: Sequence[Tensor], attributes: Mapping[str, object]
-) -> Operation:
+def drafted(definition: Operator, draft: Draft, attributes: Mapping[str, object]) -> Operation:
     try:
-        meaning = definition.define(draft, *inputs, **definition.complete_attributes(attributes))
+        meaning = definition.define(draft, *draft.operands, **definition.complete_attributes(attributes))
     except OverflowError as error:  # such as the length of a row, in the mean of int32
         raise InputError(str(error)) from None
     return Operation(
         name=draft.name,
         operator=definition.name,
         kind=definition.kind,
-        inputs=tuple(inputs),
+        inputs=tuple(draft.operands),
         outputs=tuple(draft.outputs),
         stages=tuple(draft.stages),
         meaning=_returning_arrays(meaning),
@@ -178,9 +176,7 @@ class GraphBuilder:
         definition = find_operator(operator)
         definition.check_operand_count(len(operands))
         inputs = self._as_tensors(definition, operands)
-        float_types = (tensor.dtype for tensor in inputs if tensor.dtype.is_float)
-        draft = Draft(name, outputs, next(float_types, DType.FLOAT32))
-        return drafted(definition, draft, inputs, attributes)
+        return drafted(definition, Draft(name, outputs, inputs), attributes)
 
     def include(self, operation: Operation) -> tuple[Tensor, ...]:
         if self._operations.setdefault(operation.name, operation) is not operation:

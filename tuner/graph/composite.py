@@ -34,9 +34,8 @@ class Composite:
         """A number takes the type of the last tensor."""
         dtype = next(each for each in reversed((x, *others)) if isinstance(each, Tensor)).dtype
         inputs = (x, *[each if isinstance(each, Tensor) else self.filled(each, dtype) for each in others])
-        float_types = (tensor.dtype for tensor in inputs if tensor.dtype.is_float)
-        draft = Draft(f"{self.name}{PRIVATE}{len(self.steps)}", None, next(float_types, DType.FLOAT32))
-        self.steps.append(drafted(OPERATORS[operator], draft, inputs, attributes))
+        draft = Draft(f"{self.name}{PRIVATE}{len(self.steps)}", None, inputs)
+        self.steps.append(drafted(OPERATORS[operator], draft, attributes))
         return self.steps[-1].outputs
 
     def operation(self, operator: str, kind: Kind, outputs: Sequence[str]) -> Operation:

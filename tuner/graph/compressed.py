@@ -7,7 +7,7 @@ import numpy as np
 
 from tuner.errors import InputError
 from tuner.graph.graph import Graph, Operation
-from tuner.graph.operators.rules import INTEGERS
+from tuner.graph.operators.rules import WIDE_INTEGERS
 from tuner.graph.operators.sparse import block_shape
 from tuner.graph.structure_fault import structure_fault
 from tuner.graph.tensor import Array, Tensor
@@ -61,6 +61,6 @@ def check_structure(graph: Graph, values: Mapping[str, Array]) -> None:
 
 
 def _keeps_integers(operation: Operation) -> bool:
-    return all(tensor.dtype in INTEGERS for tensor in (*operation.inputs, *operation.outputs)) and (
+    return all(tensor.dtype in WIDE_INTEGERS for tensor in (*operation.inputs, *operation.outputs)) and (
         operation.operator == "cast" or all(stage.viewed for stage in operation.stages)
     )

@@ -3,7 +3,7 @@
 Every load is in bounds wherever it stands. A guarded load (padding, concatenation) clamps its index and
 selects afterwards, so no expression depends on control flow and any may be moved out of a loop.
 
-No arithmetic has a half type: `apply` and `reduce` widen their operands to float32, and only `cast` narrows.
+No arithmetic has a narrow type: `apply` and `reduce` widen their operands, and only `cast` narrows.
 """
 
 from __future__ import annotations
@@ -219,7 +219,7 @@ def apply(op: str, *operands: Operand) -> Expr:
 
 def select(condition: Expr, then: Operand, otherwise: Operand) -> Expr:
     given = then, otherwise
-    dtype, choices = _same_type("select", given if _fit_one_half_type(given) else _widened(given))
+    dtype, choices = _same_type("select", given if _fit_one_narrow_type(given) else _widened(given))
     if isinstance(condition, Const):
         return choices[not condition.value]
     return choices[0] if choices[0] is choices[1] else Apply("select", (condition, *choices), dtype)
@@ -230,19 +230,25 @@ def case(index: Index, options: Sequence[Expr]) -> Expr:
 
 
 def cast(value: Expr, dtype: DType) -> Expr:
-    """A float becomes an integer by rounding toward zero and saturating, and NaN becomes 0."""
+    """A float becomes an integer by rounding toward zero and saturating, and NaN becomes 0.
+
+    A narrow integer takes the low bits of an int32. A float that int32 cannot hold gives it 0, as on x86.
+    """
     if value.dtype is dtype:
         return value
-    if value.dtype.is_half or dtype.is_half:
-        if DType.FLOAT32 not in (value.dtype, dtype):
-            return cast(cast(value, DType.FLOAT32), dtype)
-        if isinstance(value, Const):
-            return const(value.value, dtype)
+    if value.dtype.is_narrow and dtype is not value.dtype.wide:
+        return cast(widen(value), dtype)
+    if dtype.is_narrow and value.dtype is not dtype.wide:
+        if value.dtype.is_float and dtype.is_integer:
+            value = select(apply("lt", value, 2.0**31), value, 0)
+        return cast(cast(value, dtype.wide), dtype)
+    if isinstance(value, Const) and (value.dtype.is_narrow or dtype.is_half):
+        return const(value.value, dtype)
     return Apply("cast", (value,), dtype)
 
 
 def widen(value: Expr) -> Expr:
-    return cast(value, DType.FLOAT32) if value.dtype.is_half else value
+    return cast(value, value.dtype.wide)
 
 
 def within(index: Index, low: int, high: int) -> Expr:
@@ -256,6 +262,7 @@ def within(index: Index, low: int, high: int) -> Expr:
 def lookup(value: Expr, high: int) -> Index:
     if high <= 0:
         return as_index(0)
+    value = widen(value)
     return as_index(int(value.value)).clamp(0, high) if isinstance(value, Const) else Lookup(value, high)
 
 
@@ -263,10 +270,10 @@ def _widened(operands: Sequence[Operand]) -> list[Operand]:
     return [widen(operand) if isinstance(operand, Expr) else operand for operand in operands]
 
 
-def _fit_one_half_type(operands: Sequence[Operand]) -> bool:
+def _fit_one_narrow_type(operands: Sequence[Operand]) -> bool:
     return any(
-        all(each.dtype is half if isinstance(each, Expr) else half.round(each) == each for each in operands)
-        for half in [each.dtype for each in operands if isinstance(each, Expr) and each.dtype.is_half]
+        all(each.dtype is narrow if isinstance(each, Expr) else narrow.holds(each) for each in operands)
+        for narrow in [each.dtype for each in operands if isinstance(each, Expr) and each.dtype.is_narrow]
     )
 
 

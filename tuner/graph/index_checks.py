@@ -48,6 +48,8 @@ def index_checks(graph: Graph) -> tuple[IndexCheck, ...]:
     checks: dict[IndexRange, IndexCheck] = {}
     for name, (indices, low, high) in required:
         tensor = origins.get(indices, indices)
+        if low <= (limits := np.iinfo(tensor.dtype.numpy)).min and limits.max <= high:
+            continue
         inputs = tuple(each.name for each in graph.inputs if sources[each] & sources.get(tensor, 0))
         checks.setdefault(IndexRange(tensor, low, high), IndexCheck(tensor, low, high, name, inputs))
     return tuple(checks.values())
@@ -87,17 +89,19 @@ def check_operands(operation: Operation, operands: Sequence[Array]) -> None:
 
 def _same_values(stage: Stage) -> Tensor | None:
     """The tensor whose every element, and nothing else, is in the stage's output."""
-    match stage.body:
-        case Apply("cast", (Load() as read,), to) if {to.numpy.kind, read.dtype.numpy.kind} <= {"i", "u"}:
-            if not np.can_cast(read.dtype.numpy, to.numpy):
-                return None
-        case Load() as read:
-            pass
-        case _:
-            return None
+    read = stage.body
+    while isinstance(read, Apply) and read.op == "cast" and _widens_integers(read):
+        (read,) = read.args
+    if not isinstance(read, Load):
+        return None
     walked = [(index, size) for index, size in zip(read.indices, read.tensor.shape, strict=True) if size > 1]
     whole = {index for index, size in walked if isinstance(index, Axis) and index.extent == size}
     return read.tensor if len(whole) == len(walked) and stage.output.elements else stage.viewed
+
+
+def _widens_integers(cast: Apply) -> bool:
+    source, target = cast.args[0].dtype, cast.dtype
+    return source.is_integer and target.is_integer and np.can_cast(source.numpy, target.numpy)
 
 
 def _private_values(operation: Operation, operands: Sequence[Array], wanted: set[Tensor]) -> dict[str, Array]:

@@ -192,10 +192,10 @@ def reducer_of(op: Monoid, dtype: DType) -> Reducer:
 
 def reduce(op: Monoid, axes: Sequence[Axis], term: Expr) -> Expr:
     """`term` combined over all values of `axes`."""
+    if any(axis.extent == 0 for axis in axes):
+        return widen(const(_identity(op, term.dtype), term.dtype))
     term = widen(term)
     reducer = reducer_of(op, term.dtype)
-    if any(axis.extent == 0 for axis in axes):
-        return reducer.init[0]
     if single := {axis: as_index(0) for axis in axes if axis.extent == 1}:
         term = replace(term, single)
     loops = tuple(Loop.over(axis) for axis in axes if axis.extent > 1)

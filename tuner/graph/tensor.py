@@ -22,6 +22,10 @@ class DType(StrEnum):
     INT32 = "int32"
     INT64 = "int64"
     BOOL = "bool"
+    UINT8 = "uint8"
+    INT8 = "int8"
+    UINT16 = "uint16"
+    INT16 = "int16"
 
     @property
     def numpy(self) -> np.dtype[Any]:
@@ -37,8 +41,20 @@ class DType(StrEnum):
 
     @property
     def is_half(self) -> bool:
-        """Values of a half type are stored, moved and selected. Arithmetic on them is in float32."""
         return self in (DType.FLOAT16, DType.BFLOAT16)
+
+    @property
+    def is_integer(self) -> bool:
+        return not self.is_float and self is not DType.BOOL
+
+    @property
+    def is_narrow(self) -> bool:
+        """Values of a narrow type are stored, moved and selected. Arithmetic on them is in the `wide` type."""
+        return self in _WIDE
+
+    @property
+    def wide(self) -> "DType":
+        return _WIDE.get(self, self)
 
     @property
     def float_limits(self) -> "np.finfo[Any]":
@@ -49,6 +65,19 @@ class DType(StrEnum):
         with np.errstate(over="ignore"):
             rounded: Scalar = self.numpy.type(value).item()
         return rounded
+
+    def holds(self, value: Scalar) -> bool:
+        """Whether `value` is one of this type's."""
+        try:
+            return self.round(value) == value
+        except (OverflowError, ValueError):
+            return False
+
+
+_WIDE = {
+    **dict.fromkeys([DType.FLOAT16, DType.BFLOAT16], DType.FLOAT32),
+    **dict.fromkeys([DType.UINT8, DType.INT8, DType.UINT16, DType.INT16], DType.INT32),
+}
 
 
 def holds_halves(array: Array) -> bool:

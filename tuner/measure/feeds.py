@@ -42,7 +42,7 @@ def ordinary_feeds(graph: Graph, given: Mapping[str, Array]) -> Iterator[Feeds]:
     known |= ordinary_structure(graph, known)
     missing = [tensor for tensor in (*graph.inputs, *graph.constants) if tensor.name not in known]
     draws = _DRAWS if any(tensor.dtype.is_float for tensor in missing) else _DRAWS[:1]
-    has_counts = any(t.dtype in (DType.INT32, DType.INT64) and t not in limits for t in missing)
+    has_counts = any(t.dtype.is_integer and t not in limits for t in missing)
     as_masks = [(_normal, 1)] * has_counts
     for draw, largest in [(_normal, 7), *as_masks, *((draw, 7) for draw in draws[1:])]:
         feeds = dict(known)
@@ -74,6 +74,9 @@ def hostile_feeds(graph: Graph, ordinary: Feeds) -> Iterator[tuple[str, Feeds]]:
         elif tensor.dtype is DType.BOOL:  # with even odds, any() and all() of a row never vary
             single = np.arange(tensor.elements).reshape(tensor.shape) == tensor.elements * 5 // 7
             negative[tensor.name], masked[tensor.name] = np.asarray(single), np.asarray(~single)
+        elif tensor.dtype.is_narrow:  # so that sums wrap round, and a lost sign shows
+            bits = random.bytes(tensor.bytes)
+            negative[tensor.name] = np.frombuffer(bits, value.dtype).reshape(tensor.shape)
         else:
             reach = min(limits.get(tensor, 7) * 5 // 4 + 2, np.iinfo(np.int32).max)
             negative[tensor.name] = np.asarray(

@@ -155,7 +155,7 @@ REFUSALS = {
     "return R.sum(x, 'rows')": "R.sum: argument 'axis'",
     "return R.matmul(x, x)": "line 3, column 12: R.matmul: the dimensions to sum over differ",
     'y: R.Tensor((6, 4), "float32") = R.exp(x)\nreturn y': r"'y' is declared as float32\[6, 4\], but is",
-    'return R.astype(x, "int8")': "type int8 is not supported",
+    'return R.astype(x, "uint64")': "type uint64 is not supported",
     "return R.add(x, R.const(np.random.rand(6)))": "'rand' is not supported",
     "return R.concat([x for _ in range(2)])": "nothing is executed",
     "return R.add(x, x": "line 3, column 17: '\\(' was never closed",

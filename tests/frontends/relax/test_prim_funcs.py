@@ -185,7 +185,7 @@ def after_exp(body):
         ("for j, k in T.grid(6, 6):\n  Y[j] = V[k]", "line 6, column 11: each element of 'Y' is stored many"),
         ("for j in range(6):\n  Y[j // 6 + j % 6] = T.popcount(V[j])", "'popcount' is not supported"),
         ("for j in range(6):\n  Y[T.Cast('int32', V[j])] = V[j]", "scatter"),
-        ("for j in range(6):\n  Y[j] = T.Cast('float32', T.Cast('int8', V[j]))", "type int8"),
+        ("for j in range(6):\n  Y[j] = T.Cast('float32', T.Cast('uint64', V[j]))", "type uint64"),
         ("T.call_packed('tvm.contrib.sort.sort', V, Y)", "T.call_packed is not supported"),
     ],
 )

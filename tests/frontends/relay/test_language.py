@@ -169,7 +169,10 @@ def test_the_regions_round_typed_unknown_operators_are_kept():
             "%0 = sort(%x);\n  %1 = sort(%0);\n  topk(%1)",
             "2, column 8: .*'sort' in '0', '1'; .*'topk' in 'topk'; .*InferType",
         ),
-        ('cast(%x, dtype="int8") /* ty=Tensor[(2, 3), int8] */', "2, column 3: not supported: .*type int8"),
+        (
+            'cast(%x, dtype="uint64") /* ty=Tensor[(2, 3), uint64] */',
+            "2, column 3: not supported: .*type uint64",
+        ),
         ("%0 = exp(%x);\n  ...\n  abs(%9)", r"3, column 3: '\.\.\.' stands for .*whole function"),
         ("if (sum(%x) > 0f) { %x } else { -%x }", "2, column 3: 'if': control flow .*send the branch"),
         ("@main(%x)", "2, column 3: @main calls itself"),
@@ -211,7 +214,7 @@ def test_refusals_give_the_place_and_the_cause(body, message):
             "line 1, column 9: this is lowered",
         ),
         (f"def @main({X}) {{\n  %0 = exp(%x);", "line 2, column 16: the text ends before"),
-        ("fn (%x: Tensor[(4), uint8]) { %x }", "line 1, column 5: 'x' is uint8, which is not supported"),
+        ("fn (%x: Tensor[(4), uint32]) { %x }", "line 1, column 5: 'x' is uint32, which is not supported"),
         ("fn (%x) { exp(%x) }", "line 1, column 5: the shape of 'x' is not given; write its type"),
     ],
 )

@@ -7,7 +7,9 @@
 #define FT_CUDA_H
 
 #ifdef __CUDACC_RTC__
+typedef signed char int8_t;
 typedef unsigned char uint8_t;
+typedef short int16_t;
 typedef unsigned short uint16_t;
 typedef int int32_t;
 typedef unsigned uint32_t;
@@ -32,10 +34,13 @@ typedef int64_t i64;
 typedef int32_t b32; /* 0 or -1; one byte in memory */
 typedef float f16;   /* a value that the half type holds exactly; uint16_t in memory */
 typedef float bf16;
+typedef int32_t u8, i8, u16, i16; /* likewise, in the narrow type's range */
 
 /* X(register type, memory type) */
-#define FT_EACH_TYPE(X) \
-    X(f32, float) X(i32, int32_t) X(i64, int64_t) X(b32, uint8_t) X(f16, uint16_t) X(bf16, uint16_t)
+#define FT_EACH_NARROW_INTEGER(X) X(u8, uint8_t) X(i8, int8_t) X(u16, uint16_t) X(i16, int16_t)
+#define FT_EACH_TYPE(X)                                                                              \
+    X(f32, float) X(i32, int32_t) X(i64, int64_t) X(b32, uint8_t) X(f16, uint16_t) X(bf16, uint16_t) \
+    FT_EACH_NARROW_INTEGER(X)
 
 /* Comparison and logic */
 
@@ -122,13 +127,14 @@ FT_FLOAT_EXTREMUM(min, <)
 
 /* Between registers and memory. Packing a half rounds to nearest, ties to even. */
 
-#define FT_STORED_AS_IS(T)                       \
-    FT_INLINE T ft_pack_##T(T x) { return x; }   \
-    FT_INLINE T ft_unpack_##T(T x) { return x; }
+#define FT_STORED_AS_IS(T, E)                     \
+    FT_INLINE E ft_pack_##T(T x) { return (E)x; } \
+    FT_INLINE T ft_unpack_##T(E x) { return x; }
 
-FT_STORED_AS_IS(f32)
-FT_STORED_AS_IS(i32)
-FT_STORED_AS_IS(i64)
+FT_STORED_AS_IS(f32, float)
+FT_STORED_AS_IS(i32, int32_t)
+FT_STORED_AS_IS(i64, int64_t)
+FT_EACH_NARROW_INTEGER(FT_STORED_AS_IS)
 
 FT_INLINE uint8_t ft_pack_b32(b32 x) { return x & 1; }
 FT_INLINE b32 ft_unpack_b32(uint8_t byte) { return -(byte != 0); }
@@ -205,7 +211,9 @@ struct alignas(count * sizeof(Element) < 16 ? count * sizeof(Element) : 16) ft_p
     X(f32, b32, -(x != 0)) X(i32, b32, -(x != 0)) X(i64, b32, -(x != 0))            \
     X(b32, f32, x ? 1.0f : 0.0f) X(b32, i32, x & 1) X(b32, i64, x & 1)              \
     X(f32, f16, ft_unpack_f16(ft_pack_f16(x))) X(f16, f32, x)                       \
-    X(f32, bf16, ft_unpack_bf16(ft_pack_bf16(x))) X(bf16, f32, x)
+    X(f32, bf16, ft_unpack_bf16(ft_pack_bf16(x))) X(bf16, f32, x)                  \
+    X(i32, u8, (uint8_t)x) X(u8, i32, x) X(i32, u16, (uint16_t)x) X(u16, i32, x)    \
+    X(i32, i8, (int8_t)x) X(i8, i32, x) X(i32, i16, (int16_t)x) X(i16, i32, x)
 
 #define FT_CAST(From, To, result) \
     FT_INLINE To ft_cast_##From##_##To(From x) { return result; }

@@ -16,7 +16,7 @@
 struct vf32 { f32 at[FT_LANES]; };
 struct vi32 { i32 at[FT_LANES]; };
 struct vi64 { i64 at[FT_LANES]; };
-typedef vi32 vb32;
+typedef vi32 vb32, vu8, vi8, vu16, vi16;
 typedef vf32 vf16;
 typedef vf32 vbf16;
 

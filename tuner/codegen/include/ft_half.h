@@ -14,26 +14,27 @@
 
 typedef f32 f16, bf16;
 typedef vf32 vf16, vbf16;
-typedef FT_VECTOR_OF(uint16_t, FT_LANES) vu16;
-typedef FT_VECTOR_OF(int16_t, FT_LANES) vi16;
+typedef FT_VECTOR_OF(uint16_t, FT_LANES) ft_shorts;
+typedef FT_VECTOR_OF(int16_t, FT_LANES) ft_signed_shorts;
 
 /* Lanes of 16 bits */
 
-FT_INLINE vu16 ft_load_shorts(const uint16_t *p, int n) {
+FT_INLINE ft_shorts ft_load_shorts(const uint16_t *p, int n) {
 #if FT_AVX512
-    if (n < FT_LANES) return (vu16)__builtin_ia32_loaddquhi256_mask((const void *)p, (vi16){0}, FT_FIRST_LANES(n));
+    if (n < FT_LANES)
+        return (ft_shorts)__builtin_ia32_loaddquhi256_mask((const void *)p, (ft_signed_shorts){0}, FT_FIRST_LANES(n));
 #else
-    if (n < FT_LANES) return FT_READ(vu16, lane);
+    if (n < FT_LANES) return FT_READ(ft_shorts, lane);
 #endif
-    vu16 v;
+    ft_shorts v;
     __builtin_memcpy(&v, p, sizeof v);
     return v;
 }
 
-FT_INLINE void ft_store_shorts(uint16_t *p, vu16 v, int n) {
+FT_INLINE void ft_store_shorts(uint16_t *p, ft_shorts v, int n) {
 #if FT_AVX512
     if (n < FT_LANES) {
-        __builtin_ia32_storedquhi256_mask((void *)p, (vi16)v, FT_FIRST_LANES(n));
+        __builtin_ia32_storedquhi256_mask((void *)p, (ft_signed_shorts)v, FT_FIRST_LANES(n));
         return;
     }
 #endif
@@ -41,7 +42,7 @@ FT_INLINE void ft_store_shorts(uint16_t *p, vu16 v, int n) {
 }
 
 /* On x86, GCC would convert each half of the vector on its own. */
-FT_INLINE vu32 ft_extend_shorts(vu16 v) {
+FT_INLINE vu32 ft_extend_shorts(ft_shorts v) {
 #if FT_AVX512 || FT_AVX2
     return (vu32)FT_X86("vpmovzxwd", v);
 #else
@@ -50,34 +51,34 @@ FT_INLINE vu32 ft_extend_shorts(vu16 v) {
 }
 
 /* Each lane must fit. */
-FT_INLINE vu16 ft_shorten_words(vu32 v) {
+FT_INLINE ft_shorts ft_shorten_words(vu32 v) {
 #if FT_AVX512
-    return (vu16)__builtin_ia32_pmovdw512_mask((vi32)v, (vi16){0}, FT_ALL_LANES);
+    return (ft_shorts)__builtin_ia32_pmovdw512_mask((vi32)v, (ft_signed_shorts){0}, FT_ALL_LANES);
 #elif FT_AVX2
     ft_quads quads = {(vi32)v};
-    return (vu16)__builtin_ia32_packusdw128(quads.quad[0], quads.quad[1]);
+    return (ft_shorts)__builtin_ia32_packusdw128(quads.quad[0], quads.quad[1]);
 #else
-    return __builtin_convertvector(v, vu16);
+    return __builtin_convertvector(v, ft_shorts);
 #endif
 }
 
 /* float16: a sign, 5 bits of exponent and 10 of fraction. Encoding rounds. */
 
 #if FT_F16C
-FT_INLINE vf16 ft_decode_vf16(vu16 bits) { return FT_X86("vcvtph2ps", bits); }
-FT_INLINE vu16 ft_encode_vf16(vf32 x) {
-    vu16 bits;
+FT_INLINE vf16 ft_decode_vf16(ft_shorts bits) { return FT_X86("vcvtph2ps", bits); }
+FT_INLINE ft_shorts ft_encode_vf16(vf32 x) {
+    ft_shorts bits;
     __asm__("vcvtps2ph $0, %1, %0" : "=v"(bits) : "v"(x));
     return bits;
 }
 #elif FT_NEON
-FT_INLINE vf16 ft_decode_vf16(vu16 bits) {
+FT_INLINE vf16 ft_decode_vf16(ft_shorts bits) {
     vf32 x;
     __asm__("fcvtl %0.4s, %1.4h" : "=w"(x) : "w"(bits));
     return x;
 }
-FT_INLINE vu16 ft_encode_vf16(vf32 x) {
-    vu16 bits;
+FT_INLINE ft_shorts ft_encode_vf16(vf32 x) {
+    ft_shorts bits;
     __asm__("fcvtn %0.4h, %1.4s" : "=w"(bits) : "w"(x));
     return bits;
 }
@@ -85,7 +86,7 @@ FT_INLINE vu16 ft_encode_vf16(vf32 x) {
 enum { FT_F16_SMALLEST_NORMAL = 0x400, FT_F16_INFINITY = 0x7c00, FT_F16_NAN = 0x7e00, FT_F16_SIGN = 0x8000 };
 enum { FT_F16_DROPPED_BITS = 13, FT_F16_REBIAS = (127 - 15) << 23 };
 
-FT_INLINE vf16 ft_decode_vf16(vu16 bits) {
+FT_INLINE vf16 ft_decode_vf16(ft_shorts bits) {
     vi32 word = (vi32)ft_extend_shorts(bits), size = word & ~FT_F16_SIGN;
     vi32 normal = (size << FT_F16_DROPPED_BITS) + FT_F16_REBIAS;
     normal += (size >= FT_F16_INFINITY) & FT_F16_REBIAS; /* the highest exponent stays the highest */
@@ -93,7 +94,7 @@ FT_INLINE vf16 ft_decode_vf16(vu16 bits) {
     return (vf32)(ft_select_vi32(size < FT_F16_SMALLEST_NORMAL, subnormal, normal) | (word ^ size) << 16);
 }
 
-FT_INLINE vu16 ft_encode_vf16(vf32 x) {
+FT_INLINE ft_shorts ft_encode_vf16(vf32 x) {
     vf32 size = ft_abs_vf32(x), spaced_as_subnormals = ft_splat_vf32(0.5f);
     vi32 subnormal = (vi32)(size + spaced_as_subnormals) - (vi32)spaced_as_subnormals;
     vi32 odd = (vi32)size >> FT_F16_DROPPED_BITS & 1;
@@ -119,7 +120,7 @@ FT_INLINE uint16_t ft_encode_f16(f32 x) {
     return (uint16_t)bits[0];
 }
 #else
-FT_INLINE f16 ft_decode_f16(uint16_t bits) { return ft_decode_vf16((vu16){bits})[0]; }
+FT_INLINE f16 ft_decode_f16(uint16_t bits) { return ft_decode_vf16((ft_shorts){bits})[0]; }
 FT_INLINE uint16_t ft_encode_f16(f32 x) { return ft_encode_vf16((vf32){x})[0]; }
 #endif
 
@@ -135,9 +136,9 @@ typedef union {
 #define FT_BF16_NEAREST(bits) (((bits) + 0x7fff + ((bits) >> 16 & 1)) & 0xffff0000)
 
 FT_INLINE bf16 ft_decode_bf16(uint16_t bits) { return (ft_float){.bits = (uint32_t)bits << 16}.value; }
-FT_INLINE vbf16 ft_decode_vbf16(vu16 bits) { return (vf32)(ft_extend_shorts(bits) << 16); }
+FT_INLINE vbf16 ft_decode_vbf16(ft_shorts bits) { return (vf32)(ft_extend_shorts(bits) << 16); }
 FT_INLINE uint16_t ft_encode_bf16(bf16 x) { return (ft_float){x}.bits >> 16; }
-FT_INLINE vu16 ft_encode_vbf16(vbf16 x) { return ft_shorten_words((vu32)x >> 16); }
+FT_INLINE ft_shorts ft_encode_vbf16(vbf16 x) { return ft_shorten_words((vu32)x >> 16); }
 
 FT_INLINE bf16 ft_cast_f32_bf16(f32 x) {
     return x == x ? (ft_float){.bits = FT_BF16_NEAREST((ft_float){x}.bits)}.value : __builtin_nanf("");
@@ -146,41 +147,42 @@ FT_INLINE vbf16 ft_cast_vf32_vbf16(vf32 x) {
     return ft_select_vf32(x == x, (vf32)FT_BF16_NEAREST((vu32)x), ft_splat_vf32(__builtin_nanf("")));
 }
 
-/* What both types share. Memory is accessed as in ft_vector.h. */
+/* What all storage types share. T and V are held as W and vW are, and stored as E. Between the two they are
+ * encoded in `Bits`, which ft_load_<unit> and ft_store_<unit> move. Memory is accessed as in ft_vector.h. */
 
-#define FT_HALF_INDEXED(V, I)                                            \
-    FT_INLINE V ft_gather_##V##_##I(const uint16_t *p, I at, int n) {    \
-        return ft_decode_##V(FT_READ(vu16, at[lane]));                   \
-    }                                                                    \
-    FT_INLINE void ft_scatter_##V##_##I(uint16_t *p, I at, V v, int n) { \
-        vu16 bits = ft_encode_##V(v);                                    \
-        FT_WRITE(at[lane], bits[lane]);                                  \
+#define FT_STORAGE_INDEXED(V, E, Bits, I)                         \
+    FT_INLINE V ft_gather_##V##_##I(const E *p, I at, int n) {    \
+        return ft_decode_##V(FT_READ(Bits, at[lane]));            \
+    }                                                             \
+    FT_INLINE void ft_scatter_##V##_##I(E *p, I at, V v, int n) { \
+        Bits bits = ft_encode_##V(v);                             \
+        FT_WRITE(at[lane], bits[lane]);                           \
     }
 
-#define FT_HALF(H, V)                                                                                 \
-    FT_INLINE f32 ft_cast_##H##_f32(H x) { return x; }                                                \
-    FT_INLINE vf32 ft_cast_##V##_vf32(V x) { return x; }                                              \
-    FT_INLINE V ft_splat_##V(H x) { return ft_splat_vf32(x); }                                        \
-    FT_INLINE V ft_swap_##V(V v, int distance) { return ft_swap_vf32(v, distance); }                  \
-    FT_INLINE H ft_select_##H(b32 cond, H a, H b) { return ft_select_f32(cond, a, b); }               \
-    FT_INLINE V ft_select_##V(vb32 cond, V a, V b) { return ft_select_vf32(cond, a, b); }             \
-    FT_INLINE H ft_load_##H(const uint16_t *p) { return ft_decode_##H(*p); }                          \
-    FT_INLINE V ft_load_##V(const uint16_t *p, int n) { return ft_decode_##V(ft_load_shorts(p, n)); } \
-    FT_INLINE void ft_store_##H(uint16_t *p, H x) { *p = ft_encode_##H(x); }                          \
-    FT_INLINE void ft_store_##V(uint16_t *p, V v, int n) { ft_store_shorts(p, ft_encode_##V(v), n); } \
-    FT_INLINE V ft_load_strided_##V(const uint16_t *p, i64 stride, int n) {                           \
-        if (stride == -1) return (V)ft_reverse((vi32)ft_load_##V(p - (n - 1), n), n);                 \
-        return ft_decode_##V(FT_READ(vu16, lane * stride));                                           \
-    }                                                                                                 \
-    FT_INLINE void ft_store_strided_##V(uint16_t *p, i64 stride, V v, int n) {                        \
-        vu16 bits = ft_encode_##V(v);                                                                 \
-        if (stride == -1) ft_store_##V(p - (n - 1), (V)ft_reverse((vi32)v, n), n);                    \
-        else FT_WRITE(lane * stride, bits[lane]);                                                     \
-    }                                                                                                 \
-    FT_HALF_INDEXED(V, vi32)                                                                          \
-    FT_HALF_INDEXED(V, vi64)
+#define FT_STORAGE_TYPE(T, V, W, E, Bits, unit)                                                              \
+    FT_INLINE W ft_cast_##T##_##W(T x) { return x; }                                                         \
+    FT_INLINE v##W ft_cast_##V##_v##W(V x) { return x; }                                                     \
+    FT_INLINE V ft_splat_##V(T x) { return ft_splat_v##W(x); }                                               \
+    FT_INLINE V ft_swap_##V(V v, int distance) { return ft_swap_v##W(v, distance); }                         \
+    FT_INLINE T ft_select_##T(b32 cond, T a, T b) { return ft_select_##W(cond, a, b); }                      \
+    FT_INLINE V ft_select_##V(vb32 cond, V a, V b) { return ft_select_v##W(cond, a, b); }                    \
+    FT_INLINE T ft_load_##T(const E *p) { return ft_decode_##T(*p); }                                        \
+    FT_INLINE V ft_load_##V(const E *p, int n) { return ft_decode_##V(ft_load_##unit((const void *)p, n)); } \
+    FT_INLINE void ft_store_##T(E *p, T x) { *p = ft_encode_##T(x); }                                        \
+    FT_INLINE void ft_store_##V(E *p, V v, int n) { ft_store_##unit((void *)p, ft_encode_##V(v), n); }       \
+    FT_INLINE V ft_load_strided_##V(const E *p, i64 stride, int n) {                                         \
+        if (stride == -1) return (V)ft_reverse((vi32)ft_load_##V(p - (n - 1), n), n);                        \
+        return ft_decode_##V(FT_READ(Bits, lane * stride));                                                  \
+    }                                                                                                        \
+    FT_INLINE void ft_store_strided_##V(E *p, i64 stride, V v, int n) {                                      \
+        Bits bits = ft_encode_##V(v);                                                                        \
+        if (stride == -1) ft_store_##V(p - (n - 1), (V)ft_reverse((vi32)v, n), n);                           \
+        else FT_WRITE(lane * stride, bits[lane]);                                                            \
+    }                                                                                                        \
+    FT_STORAGE_INDEXED(V, E, Bits, vi32)                                                                     \
+    FT_STORAGE_INDEXED(V, E, Bits, vi64)
 
-FT_HALF(f16, vf16)
-FT_HALF(bf16, vbf16)
+FT_STORAGE_TYPE(f16, vf16, f32, uint16_t, ft_shorts, shorts)
+FT_STORAGE_TYPE(bf16, vbf16, f32, uint16_t, ft_shorts, shorts)
 
 #endif

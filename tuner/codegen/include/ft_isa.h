@@ -270,7 +270,7 @@ FT_INLINE vi32 ft_gather_words_vi64(const void *p, vi64 offsets, int n) {
 }
 #endif
 
-/* ft_load_bytes zero-extends. ft_store_bytes needs lanes that hold 0 or 1. */
+/* ft_load_bytes zero-extends. ft_store_bytes needs lanes from 0 to 255. */
 #if FT_AVX512
 typedef FT_VECTOR_OF(char, 16) ft_bytes;
 
@@ -305,8 +305,8 @@ FT_INLINE vi32 ft_load_bytes(const uint8_t *p, int n) {
 FT_INLINE void ft_store_bytes(uint8_t *p, vi32 v, int n) {
 #if FT_AVX2
     ft_quads quads = {v};
-    FT_VECTOR_OF(short, 8) shorts = __builtin_ia32_packssdw128(quads.quad[0], quads.quad[1]);
-    i64 bytes = ((FT_VECTOR_OF(i64, 2))__builtin_ia32_packsswb128(shorts, shorts))[0];
+    FT_VECTOR_OF(short, 8) shorts = __builtin_ia32_packusdw128(quads.quad[0], quads.quad[1]);
+    i64 bytes = ((FT_VECTOR_OF(i64, 2))__builtin_ia32_packuswb128(shorts, shorts))[0];
 #else
     __asm__("xtn %0.4h, %0.4s\n\txtn %0.8b, %0.8h" : "+w"(v));
     i32 bytes = v[0];

@@ -6,7 +6,7 @@
 #ifndef FT_MATH_H
 #define FT_MATH_H
 
-#include "ft_half.h"
+#include "ft_narrow.h"
 #include "ft_vector.h"
 
 #define FT_INFINITY __builtin_inff()

@@ -17,6 +17,10 @@ DTYPES: dict[int, DType] = {
     onnx.TensorProto.INT32: DType.INT32,
     onnx.TensorProto.INT64: DType.INT64,
     onnx.TensorProto.BOOL: DType.BOOL,
+    onnx.TensorProto.UINT8: DType.UINT8,
+    onnx.TensorProto.INT8: DType.INT8,
+    onnx.TensorProto.UINT16: DType.UINT16,
+    onnx.TensorProto.INT16: DType.INT16,
 }
 CODES = {dtype: code for code, dtype in DTYPES.items()}
 

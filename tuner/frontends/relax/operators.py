@@ -282,7 +282,8 @@ def take(
     table = flatten(call, x) if axis is None and x.rank != 1 else x
     if mode == "wrap":
         size = table.shape[dimension(axis or 0, table.rank)]
-        indices = call.step("mod", indices, size)
+        wide = call.as_type(indices, indices.dtype.wide) if isinstance(indices, Tensor) else indices
+        indices = call.step("mod", wide, size)
     if mode == "fast":
         return call.step("gather", table, indices, axis=axis or 0, strict=True)
     return call.step("gather", table, indices, axis=axis or 0, mode="clip")

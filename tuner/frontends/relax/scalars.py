@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
 
 import numpy as np
@@ -310,13 +310,25 @@ INTRINSICS: dict[str, Callable[..., Value]] = {
 """By their names in lower case."""
 
 
+def _wrapped(result: Value, arguments: Sequence[object]) -> Value:
+    """Arithmetic on narrow integers of one type gives that type, so it wraps round at each step."""
+    types = {each.dtype for each in arguments if isinstance(each, Expr)} - {DType.BOOL}
+    if isinstance(result, Expr) and result.dtype is DType.INT32 and len(types) == 1:
+        (dtype,) = types
+        if dtype.wide is DType.INT32 and not any(isinstance(each, Index) for each in arguments):
+            return expr.cast(result, dtype)
+    return result
+
+
 def intrinsic(name: str, *arguments: object) -> Value:
     if name.lower() not in INTRINSICS:
         raise UnsupportedError(f"the function {name!r} is not supported")
     if all(isinstance(each, int | float | str | Index | Expr) for each in arguments):
         try:
-            if name.lower() in _TAKING_TEXT or not any(isinstance(each, str) for each in arguments):
+            if name.lower() in _TAKING_TEXT:
                 return INTRINSICS[name.lower()](*arguments)
+            if not any(isinstance(each, str) for each in arguments):
+                return _wrapped(INTRINSICS[name.lower()](*arguments), arguments)
         except ZeroDivisionError:
             raise InputError("division by zero") from None
         except OverflowError:

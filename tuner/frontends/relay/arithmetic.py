@@ -156,6 +156,9 @@ def trunc_divide(call: Call, a: Tensor, b: Tensor) -> Tensor:
 
 @converter(Kind.elemwise)
 def clip(call: Call, x: Tensor, *, a_min: Real, a_max: Real) -> Tensor:
+    if x.dtype.is_narrow and x.dtype.is_integer:  # a cast would wrap a bound that the type does not reach
+        limits = np.iinfo(x.dtype.numpy)
+        a_min, a_max = np.clip([a_min, a_max], limits.min, limits.max)
     return call.step("clip", x, call.cast_number(a_min, x.dtype), call.cast_number(a_max, x.dtype))
 
 

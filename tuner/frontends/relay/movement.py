@@ -247,9 +247,9 @@ def take(
     if mode == "wrap":
         size = max(x.shape[dimension(axis, x.rank)], 1)
         if indices.fill is None:
-            indices = call.step("mod", indices, size)
+            indices = call.step("mod", call.as_type(indices, indices.dtype.wide), size)
         else:  # PyTorch's select, which is then a plain slice
-            indices = call.filled(indices.fill % size, indices.dtype, indices.shape)
+            indices = call.filled(indices.fill % size, indices.dtype.wide, indices.shape)
     return call.step("gather", x, indices, axis=axis, mode="clip", strict=mode == "fast")
 
 

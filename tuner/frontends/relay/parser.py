@@ -35,7 +35,7 @@ _INFIX = {
     "!=": "not_equal",
 }
 _NUMBER = re.compile(r"(?P<digits>inf|nan|[^fi]+)(?P<suffix>.*)")
-_SUFFIXES = {"f16": "float16", "i64": "int64"}
+_SUFFIXES = {"f16": "float16", "i16": "int16", "i64": "int64"}
 """Other floats are read as float32, and other integers as int32."""
 _DTYPE = re.compile(r"(u?int|b?float)\d\w*|bool")
 _LONGEST_NUMBER = 400

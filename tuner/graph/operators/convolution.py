@@ -73,7 +73,7 @@ def _register(space: str) -> None:
             view = windows.view(summands(values, dtype), 0)
             result = _convolved(view, kernel.standard_view(summands(weights, dtype)), groups)
             if offsets is not None:
-                result += offsets.reshape(filters, *[1] * len(space))
+                result += summands(offsets, dtype).reshape(filters, *[1] * len(space))
             return out.stored_view(result)
 
         draft.output(out.to_stored([batch, filters, *windows.steps]), formula, dtype=dtype)

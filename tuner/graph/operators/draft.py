@@ -20,8 +20,8 @@ class Draft:
     name: str
     output_names: Sequence[str] | None
     """Without these, a single output is named as the operation is, and several are `name.0`, `name.1`..."""
-    float_type: DType
-    """That of the first float operand. Float outputs are rounded to it, and private tensors are not."""
+    operands: Sequence[Tensor]
+    """An output is narrowed to the type of the first of these that is computed as it is. Private tensors are not."""
     stages: list[Stage] = field(default_factory=list)
     outputs: list[Tensor] = field(default_factory=list)
     index_ranges: list[IndexRange] = field(default_factory=list)
@@ -36,7 +36,8 @@ class Draft:
 
         def stored(at: At) -> Expr:
             value = formula(at)
-            return cast(value, dtype or (self.float_type if value.dtype.is_float else value.dtype))
+            alike = (each.dtype for each in self.operands if each.dtype.wide is value.dtype.wide)
+            return cast(value, dtype or next(alike, value.dtype))
 
         if self.output_names is None:
             name = self.name if of == 1 else f"{self.name}.{number}"

@@ -105,7 +105,7 @@ def _table_dimension(draft: Draft, x: Tensor, indices: Tensor, axis: int, mode: 
 def _place(index: Expr, size: int, mode: Mode) -> Index:
     if isinstance(index, Const):
         return as_index(max(int(_places(np.asarray(index.value), size, mode)), 0))
-    if size > np.iinfo(index.dtype.numpy).max:
+    if size > np.iinfo(index.dtype.wide.numpy).max:
         index = cast(index, DType.INT64)
     if mode == "from_end":
         index = select(apply("lt", index, 0), index + size, index)

@@ -73,6 +73,8 @@ def converted(x: Array, to: DType) -> Any:
         return x.astype(np.float64)
     if to is DType.BOOL or x.dtype.kind != "f":
         return x.astype(to.numpy)
+    if to.is_narrow:
+        return converted(np.where(x < 2.0**31, x, 0), to.wide).astype(to.numpy)
     limits = np.iinfo(to.numpy)
     too_high = x >= -float(limits.min)
     in_range = np.maximum(np.where(too_high | np.isnan(x), 0, x), float(limits.min))

@@ -99,6 +99,8 @@ def row_sums(x: Array, along: Reduced) -> Any:
 
 
 def row_means(x: Array, along: Reduced) -> Any:
+    if x.dtype.kind in "iu":
+        x = x.astype(np.promote_types(x.dtype, np.int32), copy=False)
     return quotient(row_sums(x, along), np.asarray(math.prod(x.shape[d] for d in along), x.dtype))
 
 
@@ -111,7 +113,7 @@ def _row_minima(x: Array, along: Reduced) -> Any:
 
 
 def _extremes(x: Array) -> tuple[float, float]:
-    if x.dtype.kind == "i":
+    if x.dtype.kind in "iu":
         return np.iinfo(x.dtype).min, np.iinfo(x.dtype).max
     return (False, True) if x.dtype.kind == "b" else (-math.inf, math.inf)
 

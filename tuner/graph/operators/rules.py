@@ -17,7 +17,8 @@ MAX_ELEMENTS = 2**48
 """More than any memory holds, and few enough that no offset overflows 64 bits."""
 
 FLOATS = (DType.FLOAT32, DType.FLOAT16, DType.BFLOAT16)
-INTEGERS = (DType.INT32, DType.INT64)
+WIDE_INTEGERS = (DType.INT32, DType.INT64)
+INTEGERS = tuple(dtype for dtype in DType if dtype.is_integer)
 NUMBERS = (*FLOATS, *INTEGERS)
 BITS = (*INTEGERS, DType.BOOL)
 ANY = tuple(DType)

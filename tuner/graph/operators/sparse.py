@@ -11,7 +11,7 @@ from tuner.graph.expr import Expr, const, load, lookup
 from tuner.graph.index import Axis, Index, as_index
 from tuner.graph.operators.draft import At, Draft
 from tuner.graph.operators.registry import Meaning, operator
-from tuner.graph.operators.rules import FLOATS, INTEGERS, check_types, describe
+from tuner.graph.operators.rules import FLOATS, WIDE_INTEGERS, check_types, describe
 from tuner.graph.reduction import Loop, Reduce, Steps, reducer_of
 from tuner.graph.stage import Kind
 from tuner.graph.tensor import Array, Shape, Tensor
@@ -58,7 +58,7 @@ def sum_over_row(indptr: Tensor, row: Index, entry: Axis, term: Expr, inner: Seq
 def _check(dense: Tensor, data: Tensor, indices: Tensor, indptr: Tensor) -> None:
     check_types(FLOATS, dense, data)
     for tensor in (indices, indptr):
-        check_types(INTEGERS, tensor)
+        check_types(WIDE_INTEGERS, tensor)
         if tensor.rank != 1:
             raise InputError(f"{describe(tensor)} must have one dimension")
     if dense.rank != 2:

@@ -145,8 +145,8 @@ def _whole_buffer(buffer: Buffer, key: Sequence[Index | Expr], loops: Sequence[A
 
 def _accumulation(value: Expr, own: Expr) -> tuple[Monoid, Expr] | None:
     """The operation and the term, if `value` is `own + term`, `own - a + b`, `max(term, own)` or the like."""
-    if isinstance(value, Apply) and value.op == "cast" and value.dtype.is_half:
-        value = value.args[0]  # halves accumulate in float32
+    if isinstance(value, Apply) and value.op == "cast" and value.dtype.is_narrow:
+        value = value.args[0]  # narrow types accumulate in wide ones
     op = "add" if getattr(value, "op", None) == "sub" else getattr(value, "op", None)
     terms: list[Expr] = []
     while value is not widen(own):

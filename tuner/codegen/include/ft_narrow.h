@@ -1,0 +1,37 @@
+/* Integers of 8 and 16 bits, which are stored, moved and selected but never computed in.
+ *
+ * In a register such an integer is the i32 of the same value, so widening is free. A cast from i32 wraps round.
+ */
+#ifndef FT_NARROW_H
+#define FT_NARROW_H
+
+#include "ft_half.h"
+
+#define FT_SIGN_EXTEND(x, bits) ((vi32)((vu32)(x) << (32 - bits)) >> (32 - bits))
+
+/* Bytes travel in lanes of 32 bits, as ft_load_bytes gives them. */
+FT_INLINE vi32 ft_decode_vu8(vi32 bits) { return bits; }
+FT_INLINE vi32 ft_decode_vi8(vi32 bits) { return FT_SIGN_EXTEND(bits, 8); }
+FT_INLINE vi32 ft_decode_vu16(ft_shorts bits) { return (vi32)ft_extend_shorts(bits); }
+FT_INLINE vi32 ft_decode_vi16(ft_shorts bits) { return FT_SIGN_EXTEND(ft_extend_shorts(bits), 16); }
+
+FT_INLINE vi32 ft_encode_vu8(vi32 x) { return x; }
+FT_INLINE vi32 ft_encode_vi8(vi32 x) { return x & 0xff; }
+FT_INLINE ft_shorts ft_encode_vu16(vi32 x) { return ft_shorten_words((vu32)x); }
+FT_INLINE ft_shorts ft_encode_vi16(vi32 x) { return ft_shorten_words((vu32)x & 0xffff); }
+
+#define FT_NARROW(T, E, Bits, unit, wrapped)                     \
+    typedef i32 T;                                               \
+    typedef vi32 v##T;                                           \
+    FT_INLINE T ft_decode_##T(E bits) { return bits; }           \
+    FT_INLINE E ft_encode_##T(T x) { return (E)x; }              \
+    FT_INLINE T ft_cast_i32_##T(i32 x) { return (E)x; }          \
+    FT_INLINE v##T ft_cast_vi32_v##T(vi32 x) { return wrapped; } \
+    FT_STORAGE_TYPE(T, v##T, i32, E, Bits, unit)
+
+FT_NARROW(u8, uint8_t, vi32, bytes, x & 0xff)
+FT_NARROW(i8, int8_t, vi32, bytes, FT_SIGN_EXTEND(x, 8))
+FT_NARROW(u16, uint16_t, ft_shorts, shorts, x & 0xffff)
+FT_NARROW(i16, int16_t, ft_shorts, shorts, FT_SIGN_EXTEND(x, 16))
+
+#endif
