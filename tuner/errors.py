@@ -11,6 +11,10 @@ class InputError(FusetuneError):
     exit_status = 2
 
 
+class MalformedError(InputError):
+    """A text breaks its format's syntax. It may yet hold a graph, as a mail or a post does."""
+
+
 class UnsupportedError(InputError):
     """An operation may be right, but is beyond us. A reader can make it a foreign one."""
 

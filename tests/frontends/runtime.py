@@ -14,10 +14,10 @@ def model(text, opset=18):
 
 
 def session(made, saved=None):
-    """With `saved`, the model is written there after the runtime's basic optimisations."""
+    """With `saved`, the model is written there after the runtime's own optimisations."""
     options, levels = onnxruntime.SessionOptions(), onnxruntime.GraphOptimizationLevel
     options.intra_op_num_threads, options.log_severity_level = 1, 4
-    options.graph_optimization_level = levels.ORT_ENABLE_BASIC if saved else levels.ORT_DISABLE_ALL
+    options.graph_optimization_level = levels.ORT_ENABLE_EXTENDED if saved else levels.ORT_DISABLE_ALL
     options.optimized_model_filepath = str(saved or "")
     return onnxruntime.InferenceSession(made.SerializeToString(), options)
 

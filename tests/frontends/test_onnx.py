@@ -139,7 +139,7 @@ def test_a_model_with_nothing_to_tune_is_refused_with_all_that_is_lacking():
 @pytest.mark.parametrize(
     ("made", "cause"),
     [
-        (body("y = Relu(x)", opset=6), "opset 6 is not supported"),
+        (body("y = Add(x, x)", opset=6), "'Add' as it was before opset 7"),
         (body("y = Relu(x)", opset=999), "opset 999 is not supported"),
         (body("y = Relu<alpha = 1.0>(x)"), "node 'y' (Relu): unknown attribute 'alpha'"),
         (body("y = ReduceSum<axes = [0]>(x)"), "unknown attribute 'axes' in opset 18"),
@@ -155,7 +155,6 @@ def test_a_model_with_nothing_to_tune_is_refused_with_all_that_is_lacking():
             body("s = Cast<to = 7>(x) t = ReduceMax<keepdims = 0>(s) y = Reshape(x, t)"),
             "'t' (int64[]) decides",
         ),
-        (model("g (float[2] x) => (float[3] y) { y = Relu(x) }"), "output 'y' is declared with shape [3]"),
         (model("g (float[2] x) => (int64[2] y) { y = Relu(x) }"), "output 'y' is declared as int64"),
         (model("g (float[] x) => (float[] y) { y = Relu(x) }"), "input 'x' has no declared shape"),
         (body("y = Range(a, b, c)", constants="int64 a={0}, int64 b={9000000000}, int64 c={1}"), "128 MiB"),

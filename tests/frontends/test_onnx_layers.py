@@ -53,7 +53,7 @@ def test_batch_norm_of_a_vector_has_one_channel():
         (15, "y = BatchNormalization<training_mode = 1>(x, v, v, v, v)", "training mode"),
         (9, "y, a, b, c, d = BatchNormalization(x, v, v, v, v)", "training mode"),
         (7, "y = BatchNormalization<spatial = 0>(x, v, v, v, v)", "spatial = 0"),
-        (18, "y, i = MaxPool<kernel_shape = [2]>(x)", "'MaxPool' (the output of indices) in 'y'"),
+        (18, "m, y = MaxPool<kernel_shape = [2]>(x)", "'MaxPool' (the output of indices) in 'm'"),
         (18, "y = MaxPool<kernel_shape = [2, 2]>(x)", "kernel_shape [2, 2] must be a list of 1"),
         (18, "y = AveragePool<kernel_shape = [2]>(v)", "'v' (float32[3]) has 0"),
         (18, "y = Conv(x, v)", "must have 3 dimensions, as the data has"),

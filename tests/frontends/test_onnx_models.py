@@ -105,7 +105,7 @@ def test_any_other_if_is_foreign_and_reads_what_its_branches_do():
 
 def test_all_that_is_lacking_is_listed_and_the_rest_is_kept():
     made = model(
-        """g (uint32[n, 1, 8] image) => (float[n, 1, 3] y)
+        """g (uint32[n, 1, 8] image) => (float[n, 1, 3] y, int64[n, 1, 7] places)
         <int64[1] k = {3}, float scale = {0.5}, int8[1] packed = {7}, float[n, 1, 3] mine> {
             x = Cast<to = 1>(image)
             e = Exp(x)

@@ -1,8 +1,9 @@
 """What the user adds to a file: sizes of symbolic dimensions, which inputs are constant, and their values."""
 
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
+from itertools import count, takewhile
 
 from tuner.errors import InputError
 from tuner.graph.builder import GraphBuilder, some
@@ -11,9 +12,18 @@ from tuner.graph.tensor import Array, DType, Tensor
 SymbolicShape = Sequence[int | str]
 
 
+_NAMELESS = frozenset(["", "?", "*", "-1", "none", "null", "any", "unk", "unknown", "dynamic"])
+"""What exporters call a dimension that has no name. Two of one such name need not be equal."""
+
+
 def dim_options(symbols: Iterable[str]) -> str:
     """What a user would type to bind them."""
     return " ".join(f"--dim {shlex.quote(f'{each}=N')}" for each in symbols if each.isprintable()) or "--dim"
+
+
+def place(tensor: str, axis: int) -> str:
+    """The name that every dimension has, whatever the file calls it."""
+    return f"{tensor}.{axis}"
 
 
 class Bindings:
@@ -27,27 +37,63 @@ class Bindings:
         self._idle_globs = dict.fromkeys(const)
         self._idle_values = dict.fromkeys(constants)
 
-    def require_dims(self, shapes: Iterable[tuple[str, SymbolicShape]]) -> None:
-        """Names every unbound dimension of these tensors at once."""
+    def require_dims(
+        self, shapes: Sequence[tuple[str, SymbolicShape]], defaults: Mapping[str, int] = {}
+    ) -> None:
+        """Names every unbound dimension of these tensors at once.
+
+        A name that is not bound takes the size of the first place that has it and is, or else its default.
+        """
+        for tensor, shape in shapes:
+            for axis, size in enumerate(shape):
+                if (
+                    isinstance(size, str)
+                    and size.lower() not in _NAMELESS
+                    and place(tensor, axis) in self.dims
+                ):
+                    self.dims.setdefault(size, self.dims[place(tensor, axis)])
+        self.dims = {**defaults, **self.dims}
         unbound: dict[str, str] = {}
         for tensor, shape in shapes:
-            for size in self.unbound(shape):
+            for size in self.unbound(tensor, shape):
                 unbound.setdefault(size, tensor)
         if unbound:
             causes = ", ".join(f"{size!r} of {tensor!r}" for size, tensor in unbound.items())
             raise InputError(f"no size is given for dimension {causes}; pass {dim_options(unbound)}")
 
-    def unbound(self, shape: SymbolicShape) -> list[str]:
-        symbols = [size for size in shape if isinstance(size, str)]
-        for symbol in symbols:
-            self._idle_dims.pop(symbol, None)
-        return [symbol for symbol in dict.fromkeys(symbols) if symbol not in self.dims]
+    def unbound(self, tensor: str, shape: SymbolicShape) -> list[str]:
+        """What the user has yet to bind. A dimension with no real name goes by its place."""
+        sizes = enumerate(self._sizes(tensor, shape))
+        symbols = [(axis, size) for axis, size in sizes if isinstance(size, str)]
+        return [*{place(tensor, axis) if name.lower() in _NAMELESS else name: 0 for axis, name in symbols}]
 
-    def shape(self, shape: SymbolicShape) -> list[int]:
-        return [self.dims[size] if isinstance(size, str) else size for size in shape]
+    def shape(self, tensor: str, shape: SymbolicShape) -> list[int]:
+        self.require_dims([(tensor, shape)])
+        return list(map(int, self._sizes(tensor, shape)))
+
+    def places(self, tensor: str) -> list[str]:
+        """The shape of an input whose rank the file does not give. The user binds each of its places."""
+        bound = list(takewhile(self.dims.__contains__, (place(tensor, axis) for axis in count())))
+        if not bound:
+            options = dim_options([place(tensor, 0), place(tensor, 1)])
+            raise InputError(f"input {tensor!r} has no declared shape; give each size, as in {options}")
+        return bound
+
+    def size(self, name: str) -> int | None:
+        self._idle_dims.pop(name, None)
+        return self.dims.get(name)
+
+    def _sizes(self, tensor: str, shape: SymbolicShape) -> Iterator[int | str]:
+        """A place that is bound wins over the file's name or size for it."""
+        for axis, stated in enumerate(shape):
+            named = self.size(stated) if isinstance(stated, str) else None
+            placed = self.size(place(tensor, axis))
+            yield next(size for size in (placed, named, stated) if size is not None)
 
     def input(self, builder: GraphBuilder, name: str, shape: SymbolicShape, dtype: DType) -> Tensor:
-        sizes = self.shape(shape)
+        sizes = self.shape(name, shape)
+        if any(isinstance(stated, int) and stated != size for stated, size in zip(shape, sizes, strict=True)):
+            builder.note(f"--dim: {name!r} is declared with shape {list(shape)}, and was read as {sizes}")
         globs = [glob for glob in self._globs if name == glob or fnmatchcase(name, glob)]
         for glob in globs:
             self._idle_globs.pop(glob, None)

@@ -4,14 +4,15 @@ import gc
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
-from tuner.errors import InputError
+from tuner.errors import InputError, MalformedError
 from tuner.frontends.bindings import Bindings
 from tuner.frontends.json_graph import read_json
 from tuner.frontends.onnx.syntax import text_syntax
-from tuner.frontends.pasted import Language, Paste, find_paste
+from tuner.frontends.pasted import Language, Paste, find_document, find_paste
 from tuner.graph.builder import REFUSED_IN_NAMES
 from tuner.graph.graph import Graph
 from tuner.graph.tensor import Array
@@ -63,19 +64,40 @@ def read_graph(
     # A file's name need not be valid text, and its graph should be read all the same.
     name = REFUSED_IN_NAMES.sub("_", name) or "graph"
     bindings = Bindings(dims, const, constants)
-    if format == "json" or (format is None and _JSON_START.match(data)):
-        return read_json(data, name, bindings)
     for start, mistake in _MISTAKES.items():
         if data.startswith(start):
             raise InputError(mistake)
-    is_onnx = data.startswith(_PROTOBUF_START) or text_syntax(data)
-    may_be_paste = format in ("relay", "relax") or (format is None and not is_onnx)
-    if may_be_paste and (paste := find_paste(data, cast(Language | None, format))):
+    if kind := _evident_format(data, format):
+        try:
+            return _read_as(kind, data, name, bindings, folder)
+        except MalformedError:
+            if data.startswith(_PROTOBUF_START) or not (document := find_document(data, kind)):
+                raise
+    else:
+        document = find_document(data, format)
+    if document:
+        graph = _read_as(document.kind, document.data, name, bindings, folder)
+        return replace(graph, notes=(*document.notes, *graph.notes))
+    if format != "onnx" and (paste := find_paste(data, cast(Language | None, format))):
         try:
             return _read_paste(paste, name, bindings)
         except InputError as error:
             raise paste.misencoding() or error from None
+    return _read_as("onnx", data, name, bindings, folder)
 
+
+def _evident_format(data: bytes, format: str | None) -> str | None:
+    """Of a file that is no paste, as far as its start shows."""
+    if format == "json" or (format is None and _JSON_START.match(data)):
+        return "json"
+    if format in (None, "onnx") and (data.startswith(_PROTOBUF_START) or text_syntax(data)):
+        return "onnx"
+    return None
+
+
+def _read_as(format: str, data: bytes, name: str, bindings: Bindings, folder: Path | None) -> Graph:
+    if format == "json":
+        return read_json(data, name, bindings)
     from tuner.frontends.onnx.reader import read_onnx  # importing onnx takes a fifth of a second
 
     return read_onnx(data, name, bindings, folder)

@@ -1,12 +1,13 @@
 """Reads the JSON graph format. Files in format 1 are kept by users and in databases: it may only grow."""
 
 import json
+import re
 from collections import Counter
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidator, ValidationError
 
-from tuner.errors import InputError
+from tuner.errors import InputError, MalformedError
 from tuner.frontends.bindings import Bindings
 from tuner.frontends.order import Wiring, dependency_order
 from tuner.graph.builder import GraphBuilder, blaming, typed
@@ -16,6 +17,7 @@ from tuner.graph.tensor import DType, Scalar, Tensor
 
 FORMAT = 1
 _PROBLEMS_SHOWN = 5
+_COMMENT = re.compile(r"(//|/\*|#)[^\r\n]{0,40}")
 
 
 def _size(value: object) -> int | str:
@@ -87,9 +89,8 @@ class _Document(_Record):
 def read_json(data: bytes, name: str, bindings: Bindings) -> Graph:
     document = _parse(data)
     builder = GraphBuilder(document.name or name)
-    bindings.dims = document.dims | bindings.dims
     declared: list[_Input | _Constant] = [*document.inputs, *document.constants]
-    bindings.require_dims((each.name, each.shape or []) for each in declared)
+    bindings.require_dims([(each.name, each.shape or []) for each in declared], document.dims)
     tensors = {
         each.name: bindings.input(builder, each.name, each.shape, each.dtype) for each in document.inputs
     }
@@ -109,7 +110,7 @@ def _constant(constant: _Constant, builder: GraphBuilder, bindings: Bindings) ->
     with blaming(f"constant {constant.name!r}"):
         value = None if constant.value is None else typed(constant.value, constant.dtype)
         if constant.shape is not None:
-            shape = bindings.shape(constant.shape)
+            shape = bindings.shape(constant.name, constant.shape)
         elif value is not None:
             shape = list(value.shape)
         else:
@@ -124,7 +125,8 @@ def _parse(data: bytes) -> _Document:
     try:
         tree = json.loads(data, object_pairs_hook=_without_duplicates)
     except json.JSONDecodeError as error:
-        raise InputError(f"not valid JSON: line {error.lineno}, column {error.colno}: {error.msg}") from None
+        place = f"line {error.lineno}, column {error.colno}"
+        raise MalformedError(f"not valid JSON: {place}: {_syntax_fault(error)}") from None
     except RecursionError:
         raise InputError("the JSON is nested too deeply") from None
     except UnicodeDecodeError as error:
@@ -144,6 +146,15 @@ def _parse(data: bytes) -> _Document:
         raise InputError(
             "; ".join(f"{_place(tree, each['loc'])}: {_cause(each)}" for each in problems)
         ) from None
+
+
+def _syntax_fault(error: json.JSONDecodeError) -> str:
+    rest = error.doc[error.pos :]
+    if comment := _COMMENT.match(rest):
+        return f'JSON has no comments; remove {comment[0]!r}, or move it to the graph\'s "description"'
+    if rest.startswith(("]", "}")) and error.doc[: error.pos].rstrip().endswith(","):
+        return f"remove the comma before this {rest[0]!r}"
+    return "JSON's strings are in double quotes" if rest.startswith("'") else error.msg
 
 
 def _without_duplicates(pairs: list[tuple[str, object]]) -> dict[str, object]:

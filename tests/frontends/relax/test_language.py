@@ -150,7 +150,7 @@ REFUSALS = {
     "return R.nn.batch_norm(x, x, x, x, x, axis=1, training=True)": "line 3, column 12: .*training mode",
     'y = R.builtin.alloc_tensor(R.shape([4]), R.dtype("float32"), 0)\nreturn y': "lowered code.*FuseTIR",
     "return R.call_tir(cls.gone, (x,), R.Tensor((4,), 'float32'))": "the module has no function 'gone'",
-    "return R.nn.sofmax(x)": "operator 'R.nn.sofmax'; did you mean R.nn.softmax?",
+    "return R.nn.sofmax(x)": "operator 'R.nn.sofmax'; did you mean 'R.nn.softmax'?",
     "return R.sum(x, axes=1)": "R.sum: .*'axes'",
     "return R.sum(x, 'rows')": "R.sum: argument 'axis'",
     "return R.matmul(x, x)": "line 3, column 12: R.matmul: the dimensions to sum over differ",
@@ -210,7 +210,7 @@ def test_made_up_weights_suit_a_model_that_was_taken_apart():
 
 
 def test_a_foreign_operator_reads_its_keyword_operands():
-    body = f"a = R.exp(x)\nb: {type_of(x)} = R.mix(data=a, others=[x], how=Mode.FAST)\nreturn R.tanh(b)"
+    body = f"a = R.exp(x)\nb: {type_of(x)} = R.blend(data=a, others=[x], how=Mode.FAST)\nreturn R.tanh(b)"
     assert [tensor.name for tensor in read(function(body, x=x)).operations[1].inputs] == ["a", "x"]
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
 import onnx
 from onnx import helper
@@ -40,12 +40,19 @@ class Body:
 
     @classmethod
     def of_operator(cls, call: onnx.NodeProto, types: Sequence[onnx.TypeProto], opsets: Opsets) -> Self:
-        schema = onnx.defs.get_schema(call.op_type, opsets[""])
-        version = max(v for v in schema.context_dependent_function_opset_versions if v <= opsets[""])  # type: ignore[attr-defined]
+        schema: Any = onnx.defs.get_schema(call.op_type, opsets[""])  # its stubs lack the functions
+        is_fixed = not schema.has_context_dependent_function
+        versions = (
+            schema.function_opset_versions if is_fixed else schema.context_dependent_function_opset_versions
+        )
+        version = max(each for each in versions if each <= opsets[""])
         try:
-            encoded = schema.get_context_dependent_function_with_opset_version(  # type: ignore[attr-defined]
-                version, call.SerializeToString(), [each.SerializeToString() for each in types]
-            )
+            if is_fixed:
+                encoded = schema.get_function_with_opset_version(version)
+            else:
+                encoded = schema.get_context_dependent_function_with_opset_version(
+                    version, call.SerializeToString(), [each.SerializeToString() for each in types]
+                )
         except (ValueError, RuntimeError, onnx.checker.ValidationError) as error:
             raise InputError(str(error)) from None
         function = onnx.FunctionProto.FromString(encoded)

@@ -8,7 +8,7 @@ import numpy as np
 from tuner.errors import InputError, UnsupportedError
 from tuner.frontends.onnx import indexing, layers, resizing
 from tuner.frontends.onnx.node import Node
-from tuner.frontends.onnx.protos import DTYPES, array_of
+from tuner.frontends.onnx.protos import DTYPES, array_of, densified
 from tuner.frontends.recipes.movement import depth_to_space, space_to_depth
 from tuner.graph.operators.rules import (
     ANY,
@@ -180,8 +180,13 @@ def _reshape(node: Node) -> None:
     node.emit("reshape", x, shape=shape)
 
 
+def _distinct_axes(node: Node) -> list[int]:
+    """Runtimes let one be listed twice."""
+    return sorted({dimension(axis, node.operands[0].rank) for axis in node.integers(1, "axes") or []})
+
+
 def _squeeze(node: Node) -> None:
-    node.emit("squeeze", node.operands[0], axis=node.integers(1, "axes") or None)
+    node.emit("squeeze", node.operands[0], axis=_distinct_axes(node) or None)
 
 
 def _unsqueeze(node: Node) -> None:
@@ -238,7 +243,7 @@ def _pad(node: Node) -> None:
 
 def _reduce(operator: str, node: Node) -> None:
     no_axes: list[int] | None = [] if node.take("noop_with_empty_axes") else None
-    axes, keepdims = node.integers(1, "axes") or no_axes, bool(node.take("keepdims", 1))
+    axes, keepdims = _distinct_axes(node) or no_axes, bool(node.take("keepdims", 1))
     node.emit(operator, node.operands[0], axis=axes, keepdims=keepdims)
 
 
@@ -255,7 +260,8 @@ def _softmax(operator: str, node: Node) -> None:
 
 
 def _norm(operator: str, node: Node) -> None:
-    if DTYPES.get(node.take("stash_type", 1)) is not DType.FLOAT32:
+    """`stash_type` is the type of the statistics. ONNX Runtime ignores it otherwise."""
+    if DTYPES.get(node.take("stash_type", 1)) is not DType.FLOAT32 and node.wanted_outputs > 1:
         raise UnsupportedError("stash_type must be float32")
     check_types(FLOATS, *node.operands)
     if len(node.outputs) == 2:
@@ -268,6 +274,8 @@ def _constant(node: Node) -> None:
     match list(node.take_all().items()):
         case [("value", tensor)]:
             value = array_of(tensor, node.scope.folder)
+        case [("sparse_value", sparse)]:
+            value = array_of(densified(sparse, node.scope.folder, node.folding), None)
         case [("value_float" | "value_floats", numbers)]:
             value = np.array(numbers, np.float32)
         case [("value_int" | "value_ints", numbers)]:
@@ -275,7 +283,7 @@ def _constant(node: Node) -> None:
         case [(kind, _)]:
             raise UnsupportedError(kind)
         case _:
-            raise InputError("must have one value, which is a dense tensor or numbers")
+            raise InputError("must have one value, which is a tensor or numbers")
     node.scope.constant(node.outputs[0], value)
 
 

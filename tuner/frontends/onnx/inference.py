@@ -56,7 +56,7 @@ def result_of(
     if lack := lack_in_type(known):
         return Opaque(known, lack)
 
-    found, stated = declared_shape(name, inferred), declared_shape(name, declared)
+    found, stated = declared_shape(inferred), declared_shape(declared)
     if found is not None and stated is not None and len(found) == len(stated):
         found = [
             ours if isinstance(ours, int) else theirs for ours, theirs in zip(found, stated, strict=True)
@@ -65,8 +65,8 @@ def result_of(
         return Opaque(
             known, cause or f"a shape for {name!r} (it cannot be inferred; declare it in value_info)"
         )
-    if unbound := bindings.unbound(shape):
+    if unbound := bindings.unbound(name, shape):
         return Opaque(
             known, cause or f"a shape for {name!r} (it cannot be inferred; pass {dim_options(unbound)})"
         )
-    return Tensor(name, tuple(bindings.shape(shape)), DTYPES[known.tensor_type.elem_type])
+    return Tensor(name, tuple(bindings.shape(name, shape)), DTYPES[known.tensor_type.elem_type])

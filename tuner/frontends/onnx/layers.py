@@ -27,7 +27,7 @@ def conv(node: Node) -> None:
 
 
 def max_pool(node: Node) -> None:
-    if node.wanted_outputs > 1:
+    if node.wanted_outputs > 1 and node.outputs[1] not in node.scope.unread:
         raise UnsupportedError("the output of indices")
     del node.outputs[1:]
     node.take("storage_order")  # it concerns the indices only
@@ -101,8 +101,24 @@ def _pool(name: str, node: Node, **attributes: object) -> None:
     rank, taps = _spatial_rank(node), node.take("kernel_shape")
     ceil_mode = bool(node.take("ceil_mode"))
     _check_length("kernel_shape", taps, rank)
-    attributes |= _sliding(node, taps)
-    node.emit(f"{name}_pool{rank}d", *node.operands, pool_size=taps, ceil_mode=ceil_mode, **attributes)
+    if node.unread.get("auto_pad") not in (None, "", "NOTSET"):
+        node.take("pads")  # ONNX Runtime lets a pool have both, and ignores these
+    sliding = _sliding(node, taps)
+    if not ceil_mode:
+        _pad_to_one_window(node.operands[0].shape[2:], taps, **sliding)
+    node.emit(
+        f"{name}_pool{rank}d", *node.operands, pool_size=taps, ceil_mode=ceil_mode, **sliding, **attributes
+    )
+
+
+def _pad_to_one_window(
+    sizes: Sequence[int], taps: Sequence[int], strides: list[int], padding: list[int], dilation: list[int]
+) -> None:
+    """ONNX rounds the count of steps toward zero, so a window may overhang all the data by less than a stride."""
+    for d, size in enumerate(sizes):
+        overhang = (taps[d] - 1) * dilation[d] + 1 - size - sum(padding[d :: len(sizes)])
+        if 0 < overhang < strides[d]:
+            padding[len(sizes) + d] += overhang
 
 
 def _spatial_rank(node: Node) -> int:
@@ -114,7 +130,7 @@ def _spatial_rank(node: Node) -> int:
     return x.rank - 2
 
 
-def _sliding(node: Node, taps: Sequence[int]) -> dict[str, object]:
+def _sliding(node: Node, taps: Sequence[int]) -> dict[str, list[int]]:
     rank = len(taps)
     strides, dilations = (node.take(name) or [1] * rank for name in ("strides", "dilations"))
     pads, mode = node.take("pads") or [0] * (2 * rank), node.take("auto_pad") or "NOTSET"

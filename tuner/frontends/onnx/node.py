@@ -116,6 +116,8 @@ def _attributes(proto: onnx.NodeProto, schema: _Schema, opset: int) -> dict[str,
     values: dict[str, Any] = {}
     for attribute in proto.attribute:
         name = attribute.name
+        if name.startswith("__"):  # ONNX leaves such names to tools
+            continue
         if name not in formals:
             raise InputError(f"unknown attribute {name!r} in opset {opset}")
         if name in values:

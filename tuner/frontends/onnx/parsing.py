@@ -10,7 +10,7 @@ from google.protobuf import text_format  # type: ignore[import-untyped]
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx import external_data_helper, parser
 
-from tuner.errors import InputError
+from tuner.errors import InputError, MalformedError
 from tuner.frontends.limits import check_bytes, check_nesting, check_nodes
 from tuner.frontends.onnx.protos import READING_ERRORS, all_nodes, subgraphs
 from tuner.frontends.onnx.syntax import text_syntax
@@ -21,6 +21,8 @@ _TOKENS = {
     "onnx": re.compile(rb"=>|" + _BRACKETS, re.DOTALL),
     "protobuf": re.compile(rb"(?P<node>node\b)|'(?:[^'\\]++|\\.)*+'?|" + _BRACKETS, re.DOTALL),
 }
+_HEADLESS = re.compile(rb"\s*+\w++\s*+\([^()]*+\)\s*+=>")
+_HEADER = '<ir_version: 9, opset_import: ["": 18]>'
 _LONGEST_CAUSE = 300
 _UNKNOWN = "the file is not an ONNX model, a JSON graph, Relay text or a Relax script"
 
@@ -62,6 +64,8 @@ def _from_binary(data: bytes) -> onnx.ModelProto:
     try:
         model: onnx.ModelProto = onnx.ModelProto.FromString(data)
     except DecodeError:
+        if _HEADLESS.match(data):
+            raise InputError(f"the ONNX text has no header; start it with {_HEADER}") from None
         raise InputError(f"{_UNKNOWN}, or it is cut short") from None
     return model
 
@@ -76,7 +80,7 @@ def _from_text(data: bytes, syntax: str) -> onnx.ModelProto:
         cause = " ".join(message.split())
         if len(cause) > _LONGEST_CAUSE:  # it quotes a whole line, which may be a weight
             cause = f"{cause[: _LONGEST_CAUSE // 2]} ... {cause[-_LONGEST_CAUSE // 2 :]}"
-        raise InputError(f"not valid ONNX text: {cause.encode('unicode_escape').decode()}") from None
+        raise MalformedError(f"not valid ONNX text: {cause.encode('unicode_escape').decode()}") from None
 
 
 def _check_limits(text: bytes, syntax: str) -> None:

@@ -1,12 +1,15 @@
 """Decodes ONNX's messages: opsets, subgraphs, types, shapes and tensor values."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from math import prod
 from pathlib import Path
 
+import numpy as np
 import onnx
 from onnx import numpy_helper
 
 from tuner.errors import InputError
+from tuner.frontends.folding import Folding
 from tuner.graph.operators.rules import checked_shape
 from tuner.graph.tensor import Array, DType
 
@@ -35,15 +38,17 @@ READING_ERRORS = (ValueError, TypeError, OSError, RuntimeError, onnx.checker.Val
 
 
 def opsets_of(imports: Sequence[onnx.OperatorSetIdProto], outer: Opsets) -> Opsets:
-    versions = {entry.version for entry in imports if entry.domain in DEFAULT_DOMAINS}
-    if outer and not versions:
-        versions = {outer[""]}
-    if len(versions) != 1:
-        raise InputError("the ONNX model does not state one opset; the file may be cut short")
-    opset, newest = versions.pop(), onnx.defs.onnx_opset_version()
-    if not OLDEST_OPSET <= opset <= newest:
-        raise InputError(f"ONNX opset {opset} is not supported; use {OLDEST_OPSET} to {newest}")
-    return {**outer, **{entry.domain: entry.version for entry in imports}, "": opset}
+    """Of several versions for one domain the last counts, as in ONNX Runtime."""
+    stated = {"" if entry.domain in DEFAULT_DOMAINS else entry.domain: entry.version for entry in imports}
+    if "" not in (opsets := {**outer, **stated}):
+        raise InputError("the ONNX model does not state its opset; the file may be cut short")
+    if not 1 <= opsets[""] <= (newest := onnx.defs.onnx_opset_version()):
+        raise InputError(f"ONNX opset {opsets['']} is not supported; use {OLDEST_OPSET} to {newest}")
+    return opsets
+
+
+def name_of(node: onnx.NodeProto) -> str:
+    return node.name or next(filter(None, node.output), node.op_type)
 
 
 def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
@@ -86,15 +91,12 @@ def type_name(code: int) -> str:
     return onnx.TensorProto.DataType.Name(code).lower() if known else f"number {code}"
 
 
-def declared_shape(name: str, declared: onnx.TypeProto) -> list[int | str] | None:
-    """A dimension with neither a size nor a name is called `tensor.position`."""
+def declared_shape(declared: onnx.TypeProto) -> list[int | str] | None:
     if not declared.tensor_type.HasField("shape"):
         return None
     return [
-        size.dim_value
-        if size.HasField("dim_value") and size.dim_value >= 0
-        else size.dim_param or f"{name}.{d}"
-        for d, size in enumerate(declared.tensor_type.shape.dim)
+        size.dim_value if size.HasField("dim_value") and size.dim_value >= 0 else size.dim_param or "?"
+        for size in declared.tensor_type.shape.dim
     ]
 
 
@@ -108,3 +110,18 @@ def array_of(tensor: onnx.TensorProto, folder: Path | None) -> Array:
     except READING_ERRORS as error:
         raise InputError(f"cannot read values of shape {list(shape)}: {error}") from None
     return array
+
+
+def densified(sparse: onnx.SparseTensorProto, folder: Path | None, folding: Folding) -> onnx.TensorProto:
+    """Its indices are places in the flattened tensor, or rows of coordinates."""
+    shape = checked_shape(sparse.dims)
+    values, indices = array_of(sparse.values, folder), array_of(sparse.indices, folder)
+    folding.reserve(prod(shape) * values.itemsize)
+    dense = np.zeros(shape, values.dtype)
+    try:
+        dense.flat[np.ravel_multi_index(tuple(indices.T), shape) if indices.ndim == 2 else indices] = values
+    except (IndexError, *READING_ERRORS) as error:
+        raise InputError(
+            f"cannot place the values of the sparse tensor {sparse.values.name!r}: {error}"
+        ) from None
+    return numpy_helper.from_array(dense, sparse.values.name)

@@ -1,6 +1,7 @@
 """From the bytes of an ONNX model to a Graph."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Set
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,39 +18,44 @@ from tuner.frontends.onnx.protos import (
     all_nodes,
     array_of,
     declared_shape,
+    densified,
     lack_in_type,
+    name_of,
     opsets_of,
+    reads,
     type_name,
 )
 from tuner.frontends.onnx.scope import Opaque, Scope
 from tuner.frontends.onnx.translation import Translation
+from tuner.frontends.onnx.vocabulary import check_spelling
 from tuner.graph.builder import GraphBuilder, blaming, listing, some
 from tuner.graph.foreign import lacks
 from tuner.graph.graph import Graph
 from tuner.graph.operators.rules import checked_shape
-from tuner.graph.tensor import Tensor
 
 _WEIGHTED = ("BatchNormalization", "Conv", "Gemm", "MatMul")
+_STALE_OUTPUTS_SHOWN = 8
 
 
 def read_onnx(data: bytes, name: str, bindings: Bindings, folder: Path | None) -> Graph:
     model = parse_model(data)
+    check_spelling(model, data)
     graph = model.graph
     needs_no_opset = graph.node and not any(node.domain in DEFAULT_DOMAINS for node in graph.node)
     opsets = opsets_of(model.opset_import, {"": OLDEST_OPSET} if needs_no_opset else {})
     scope = Scope(GraphBuilder(name), _all_names(graph), folder)
     scope.weights.update(each for node in graph.node if node.op_type in _WEIGHTED for each in node.input[1:])
+    scope.unread.update(_unread(graph))
     translation = Translation(model, scope, bindings)
     nodes = list(zip(_node_names(graph, scope), graph.node, strict=True))
-    _declare_inputs(graph, scope, bindings)
-    _declare_initializers(graph, scope, bindings)
+    initializers = _initializers(graph, scope)
+    _declare_inputs(graph, initializers.keys() | _of_constant_nodes(graph), scope, bindings)
+    _declare_initializers(initializers.values(), scope, bindings)
     bindings.require_values_used()
     translation.run(nodes, [info.name for info in graph.output], opsets)
     bindings.account(scope.builder)
 
-    for info in graph.output:
-        if info.name not in scope.opaque:
-            _check_output(info, scope.tensors[info.name], bindings.dims)
+    _check_outputs(graph, scope)
     result = scope.builder.finish(*[scope.tensors[info.name] for info in graph.output])
     _check_signature(result, scope)
     return replace(result, notes=(*result.notes, *_notes_on_constants(result, scope)))
@@ -60,12 +66,17 @@ def _all_names(graph: onnx.GraphProto) -> Iterator[str]:
     yield from (output for node in all_nodes(graph.node) for output in node.output)
 
 
+def _unread(graph: onnx.GraphProto) -> set[str]:
+    read = {name for node in graph.node for name in reads(node)} | {info.name for info in graph.output}
+    return {name for node in graph.node for name in node.output} - read
+
+
 def _node_names(graph: onnx.GraphProto, scope: Scope) -> list[str]:
     """A node goes by its name, or else its first output's. ONNX lets names repeat, and a report cannot."""
     names: dict[str, None] = {}
     renamed: list[str] = []
     for node in graph.node:
-        name = node.name or next(filter(None, node.output), node.op_type)
+        name = name_of(node)
         if name in names:
             renamed.append(name := scope.fresh_name(name))
         names[name] = None
@@ -74,21 +85,36 @@ def _node_names(graph: onnx.GraphProto, scope: Scope) -> list[str]:
     return list(names)
 
 
-def _declare_inputs(graph: onnx.GraphProto, scope: Scope, bindings: Bindings) -> None:
-    initializers = {tensor.name for tensor in graph.initializer}  # older models list these as inputs too
+def _of_constant_nodes(graph: onnx.GraphProto) -> set[str]:
+    return {name for node in graph.node if node.op_type == "Constant" for name in node.output}
+
+
+def _initializers(graph: onnx.GraphProto, scope: Scope) -> dict[str, onnx.TensorProto]:
+    """Tools that edit models leave some twice, or beside a Constant node. As in ONNX Runtime, the last counts."""
+    tensors = [*graph.initializer]
+    tensors += [densified(each, scope.folder, scope.folding) for each in graph.sparse_initializer]
+    replaced = _of_constant_nodes(graph)
+    counts = Counter(tensor.name for tensor in tensors if tensor.name)
+    if twice := [name for name, count in counts.items() if count > 1 or name in replaced]:
+        scope.builder.note(f"took the last value of constants that are defined twice: {some(twice)}")
+    return {tensor.name: tensor for tensor in tensors if tensor.name and tensor.name not in replaced}
+
+
+def _declare_inputs(graph: onnx.GraphProto, constants: Set[str], scope: Scope, bindings: Bindings) -> None:
+    """Older models list their constants as inputs too."""
     inputs: list[tuple[onnx.ValueInfoProto, SymbolicShape]] = []
     for info in graph.input:
-        if info.name not in initializers:
-            shape = declared_shape(info.name, info.type)
+        if info.name not in constants:
+            shape: SymbolicShape | None = declared_shape(info.type)
             if shape is None and not lack_in_type(info.type):
-                raise InputError(f"input {info.name!r} has no declared shape")
+                shape = bindings.places(info.name)
             inputs.append((info, shape or []))
-    bindings.require_dims((info.name, shape) for info, shape in inputs)
+    bindings.require_dims([(info.name, shape) for info, shape in inputs])
     for info, symbolic in inputs:
         code = info.type.tensor_type.elem_type
         if lack := lack_in_type(info.type):
             bound = (
-                helper.make_tensor_type_proto(code, checked_shape(bindings.shape(symbolic)))
+                helper.make_tensor_type_proto(code, checked_shape(bindings.shape(info.name, symbolic)))
                 if symbolic
                 else info.type
             )
@@ -100,37 +126,37 @@ def _declare_inputs(graph: onnx.GraphProto, scope: Scope, bindings: Bindings) ->
             scope.enter(tensor, bindings.value(tensor.name, tensor.shape, tensor.dtype))
 
 
-def _declare_initializers(graph: onnx.GraphProto, scope: Scope, bindings: Bindings) -> None:
-    def declare_opaque(tensor: onnx.TensorProto, shape: Sequence[int], lack: str) -> None:
-        empty = scope.stand_in(
-            tensor.name, Opaque(helper.make_tensor_type_proto(tensor.data_type, shape), lack)
-        )
-        bindings.ignore_value(tensor.name)
-        scope.enter(scope.builder.constant(empty.name, shape=empty.shape, dtype=empty.dtype))
-
-    for tensor in graph.initializer:
+def _declare_initializers(tensors: Iterable[onnx.TensorProto], scope: Scope, bindings: Bindings) -> None:
+    for tensor in tensors:
         if tensor.data_type in DTYPES:
             value = bindings.value(tensor.name, tensor.dims, DTYPES[tensor.data_type])
             with blaming(f"initializer {tensor.name!r}"):
                 value = array_of(tensor, scope.folder) if value is None else value
             scope.constant(tensor.name, value)
         else:
-            declare_opaque(tensor, tensor.dims, f"type {type_name(tensor.data_type)}")
-    for sparse in graph.sparse_initializer:
-        declare_opaque(sparse.values, sparse.dims, "a sparse initializer")
+            declared = helper.make_tensor_type_proto(tensor.data_type, tensor.dims)
+            empty = scope.stand_in(tensor.name, Opaque(declared, f"type {type_name(tensor.data_type)}"))
+            bindings.ignore_value(tensor.name)
+            scope.enter(scope.builder.constant(empty.name, shape=empty.shape, dtype=empty.dtype))
 
 
-def _check_output(info: onnx.ValueInfoProto, tensor: Tensor, dims: Mapping[str, int]) -> None:
-    code = info.type.tensor_type.elem_type
-    if code and DTYPES.get(code) is not tensor.dtype:
-        raise InputError(f"output {info.name!r} is declared as {type_name(code)}, but is {tensor.dtype}")
-    if (symbolic := declared_shape(info.name, info.type)) is not None:
-        shape = [dims.get(size, size) if isinstance(size, str) else size for size in symbolic]
-        pairs = zip(shape, tensor.shape, strict=False)
-        if len(shape) != tensor.rank or any(isinstance(a, int) and a != b for a, b in pairs):
-            raise InputError(
-                f"output {info.name!r} is declared with shape {shape}, but has {list(tensor.shape)}"
-            )
+def _check_outputs(graph: onnx.GraphProto, scope: Scope) -> None:
+    """Exporters leave the sizes at which they traced a model, and runtimes only warn of those."""
+    stale = []
+    for info in graph.output:
+        if info.name in scope.opaque:
+            continue
+        tensor, code = scope.tensors[info.name], info.type.tensor_type.elem_type
+        if code and DTYPES.get(code) is not tensor.dtype:
+            raise InputError(f"output {info.name!r} is declared as {type_name(code)}, but is {tensor.dtype}")
+        if (shape := declared_shape(info.type)) is not None:
+            pairs = zip(shape, tensor.shape, strict=False)
+            if len(shape) != tensor.rank or any(isinstance(a, int) and a != b for a, b in pairs):
+                stale.append(
+                    f"output {info.name!r} is declared with shape {shape}, but has {list(tensor.shape)}"
+                )
+    for note in stale[:_STALE_OUTPUTS_SHOWN]:
+        scope.builder.note(note)
 
 
 def _check_signature(graph: Graph, scope: Scope) -> None:

@@ -54,14 +54,14 @@ class _Stretch(NamedTuple):
             case "align_corners" | "pytorch_half_pixel" if length == 1:
                 return at
             case "align_corners":
-                return at * (size - 1) / (length - 1)
+                return np.asarray(at * (size - 1) / (length - 1))
             case "asymmetric":
                 return at / scale
             case "tf_half_pixel_for_nn":
                 return (at + 0.5) / scale
             case "half_pixel_symmetric":
                 offset = size / 2 * (1 - length / (size * scale))
-                return (offset + (at.astype(np.float64) + 0.5) / scale - 0.5).astype(np.float32)
+                return np.asarray(offset + (at.astype(np.float64) + 0.5) / scale - 0.5, np.float32)
         return (at + 0.5) / scale - 0.5
 
 
@@ -69,7 +69,7 @@ def resize(node: Node) -> None:
     x, is_old = node.operands[0], node.opset < 11
     mode = _one_of(node, "mode", "nearest", "linear")
     transform = "asymmetric" if is_old else _one_of(node, "coordinate_transformation_mode", *_TRANSFORMS)
-    rounding = _one_of(node, "nearest_mode", *_ROUNDINGS)
+    rounding = _one_of(node, "nearest_mode", *_ROUNDINGS) if mode == "nearest" else ""
     _one_of(node, "antialias", 0)
     if mode == "linear":
         check_types(FLOATS, x)

@@ -12,10 +12,13 @@ from onnx import helper
 from tuner.frontends.folding import Folding
 from tuner.frontends.onnx.protos import CODES
 from tuner.graph.builder import GraphBuilder
+from tuner.graph.graph import Operation
 from tuner.graph.tensor import Array, DType, Scalar, Tensor
 
 SMALL = 4096
 """The most elements that an operand or a result of folding may have."""
+_LONGEST_SHAPE = 64
+"""The most elements of a tensor that is computed from weights, and may yet decide a shape."""
 
 
 class Opaque(NamedTuple):
@@ -42,6 +45,9 @@ class Scope:
         """The names that products and batch norms take for their parameters."""
         self.consulted: set[str] = set()
         """The tensors whose values have shaped the graph."""
+        self.unread: set[str] = set()
+        """Results that the model names, and nothing reads."""
+        self._origins: dict[str, set[str]] = {}
         self._small: dict[str, Array] = {}
         self._literals: set[str] = set()
         self._private: set[str] = set()
@@ -89,13 +95,13 @@ class Scope:
         return tensor.name in self._literals or (tensor.fill is not None and tensor.elements <= SMALL)
 
     def peek(self, tensor: Tensor) -> Array | None:
-        """The value of a literal, or of a small weight."""
+        """The value of a literal, of a small weight, or of a short list that is computed from those."""
         if tensor.fill is None or tensor.elements > SMALL:
             return self._small.get(tensor.name)
         return np.broadcast_to(np.asarray(tensor.fill, tensor.dtype.numpy), tensor.shape)
 
     def literal(self, tensor: Tensor) -> Array:
-        self.consulted.add(tensor.name)
+        self.consulted |= self._origins_of(tensor)
         value = self.peek(tensor)
         assert value is not None
         return value
@@ -116,6 +122,21 @@ class Scope:
         if not all(map(self.is_literal, operation.inputs)) or any(
             t.elements > SMALL for t in operation.outputs
         ):
+            self._foresee(operation)
             return [self.enter(tensor) for tensor in self.builder.include(operation)]
         results = self.folding.results(operation, map(self.literal, operation.inputs))
         return [self.constant(output, value, folded=True) for output, value in results.items()]
+
+    def _foresee(self, operation: Operation) -> None:
+        """Keeps the results of an operation that is not folded: the scales of a resize look like weights."""
+        tensors = (*operation.inputs, *operation.outputs)
+        if all(tensor.elements <= _LONGEST_SHAPE for tensor in tensors):
+            values = [value for value in map(self.peek, operation.inputs) if value is not None]
+            origins = set[str]().union(*map(self._origins_of, operation.inputs))
+            if len(values) == len(operation.inputs) and len(origins) <= _LONGEST_SHAPE:
+                self._small |= (results := self.folding.results(operation, values))
+                self._origins |= dict.fromkeys(results, origins)
+
+    def _origins_of(self, tensor: Tensor) -> set[str]:
+        """The constants that a known value comes from."""
+        return self._origins.get(tensor.name, {tensor.name})

@@ -4,10 +4,31 @@ import onnx
 
 from tuner.frontends.onnx.bodies import DEFINED_BY_ONNX
 from tuner.frontends.onnx.converters import CONVERTERS
-from tuner.frontends.onnx.protos import DEFAULT_DOMAINS, DTYPES, type_name
+from tuner.frontends.onnx.protos import DEFAULT_DOMAINS, DTYPES, OLDEST_OPSET, Opsets, type_name
 from tuner.frontends.onnx.scope import Scope
 
 OPERATORS = frozenset([*CONVERTERS, *DEFINED_BY_ONNX, "If"])
+
+_FORERUNNERS = {
+    "LayerNormalization": ("LayerNormalization", 17),
+    "SimplifiedLayerNormalization": ("RMSNormalization", 23),
+    "ThresholdedRelu": ("ThresholdedRelu", 10),
+}
+"""What ONNX Runtime reads and writes at any opset, each with the standard's name for it and its first opset."""
+
+
+def standardized(node: onnx.NodeProto, opsets: Opsets, scope: Scope) -> tuple[onnx.NodeProto, Opsets]:
+    """The node as the standard has it, with opsets in which it does."""
+    if node.domain not in DEFAULT_DOMAINS or node.op_type not in _FORERUNNERS:
+        return node, opsets
+    name, since = _FORERUNNERS[node.op_type]
+    if name != node.op_type:
+        if not scope.unread.issuperset(filter(None, node.output[1:])):  # a statistic that the standard lacks
+            return node, opsets
+        node = onnx.NodeProto(
+            op_type=name, input=node.input, output=node.output[:1], attribute=node.attribute
+        )
+    return node, {**opsets, "": max(opsets[""], since)}
 
 
 def lack_of(node: onnx.NodeProto, opset: int, scope: Scope) -> str | None:
@@ -17,6 +38,8 @@ def lack_of(node: onnx.NodeProto, opset: int, scope: Scope) -> str | None:
         return f"operator {node.op_type!r}"
     if not onnx.defs.has(node.op_type, opset):
         return f"operator {node.op_type!r} before its opset (the model's is {opset})"
+    if opset < OLDEST_OPSET and onnx.defs.get_schema(node.op_type, OLDEST_OPSET).since_version > opset:
+        return f"operator {node.op_type!r} as it was before opset {OLDEST_OPSET} (the model's is {opset})"
     for name in node.input:
         if name in scope.opaque:
             return scope.opaque[name].lack

@@ -13,7 +13,7 @@ from tuner.frontends.onnx.inference import infer, result_of
 from tuner.frontends.onnx.node import Node
 from tuner.frontends.onnx.protos import Opsets, reads
 from tuner.frontends.onnx.scope import Opaque, Scope
-from tuner.frontends.onnx.support import lack_of
+from tuner.frontends.onnx.support import lack_of, standardized
 from tuner.frontends.order import Wiring, dependency_order
 from tuner.graph.builder import blaming, some
 
@@ -44,6 +44,7 @@ class Translation:
         """Returns the body that is still to be translated, if the node has one."""
         if function := self._functions.called_by(proto):
             return Body.of_function(function, opsets)
+        proto, opsets = standardized(proto, opsets, self._scope)
         if not (lack := lack_of(proto, opsets[""], self._scope)):
             try:
                 return self._convert(Node(proto, name, opsets[""], self._scope), proto, opsets)

@@ -5,6 +5,9 @@ import re
 from collections.abc import Sequence
 from itertools import islice
 
+TYPOGRAPHY_REPLACED = "read typographic quotes, dashes and spaces as plain ones"
+QUOTING_REMOVED = "removed the '>' of mail quoting"
+
 _TYPOGRAPHY = str.maketrans(
     dict.fromkeys("\xa0\u2002\u2003\u2007\u2009\u200b\u202f\u3000\ufeff", " ")
     | dict.fromkeys("\u201c\u201d\u201e", '"')
@@ -23,6 +26,11 @@ def plain_lines(data: bytes) -> tuple[list[str], bool]:
     typed = _COLOUR.sub("", data.decode(json.detect_encoding(data), errors="replace"))
     plain = typed.translate(_TYPOGRAPHY)
     return _LINE_END.split(plain), plain != typed
+
+
+def lines_read(first: int, last: int) -> str:
+    """The note for a paste with text around it. The lines count from 0."""
+    return f"read lines {first + 1} to {last + 1}, and ignored the text around them"
 
 
 def with_asterisks(line: str) -> str:

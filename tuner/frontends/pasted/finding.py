@@ -8,10 +8,18 @@ from typing import Literal, NamedTuple
 
 from tuner.errors import InputError
 from tuner.frontends.limits import check_bytes
-from tuner.frontends.pasted.cleaning import dump_margins, plain_lines, quoting_margin, with_asterisks
+from tuner.frontends.pasted.cleaning import (
+    QUOTING_REMOVED,
+    TYPOGRAPHY_REPLACED,
+    dump_margins,
+    lines_read,
+    plain_lines,
+    quoting_margin,
+    with_asterisks,
+)
 from tuner.frontends.pasted.prose import is_mention
-from tuner.frontends.pasted.python_extent import preamble, script_dump
-from tuner.frontends.pasted.relay_extent import relay_dump
+from tuner.frontends.pasted.python_extent import preamble, script_dump, undecorated
+from tuner.frontends.pasted.relay_extent import relay_dump, stated_version
 
 Language = Literal["relay", "relax"]
 
@@ -20,6 +28,7 @@ _FENCE = re.compile(r"\s*+(```|~~~|\[/?code\])")
 _STARTS: dict[Language, re.Pattern[str]] = {
     "relay": re.compile(
         r"""\#\[version\s*+= | \b(?:def\s++@[\w.]++|fn)\s*+\(\s*+%[^\s,)]*: | \bfree_var\s++%[^\s;]*:
+        | \bv0\.0\.\d\\n
         | ^\s*+(?: v0\.0\.\d\s*+$ | def\s++@ | fn\s*+\( | free_var\s++% | type\s++\w++\s*+[{\[] | let\s++%
                  | %\d++\s*+= | (?:@\w++\s*+=\s*+)?primfn\s*+\( )""",
         re.VERBOSE,
@@ -43,6 +52,10 @@ class Paste:
     notes: tuple[str, ...]
     margins: tuple[int, ...]
     """How many characters of mail quoting each line has lost."""
+    first_line: int = 1
+    """Of the dump itself. Relax's has the Python before it."""
+    version: int | None = None
+    """The last number of Relay's header, as in `v0.0.4`."""
 
     def place(self, line: int, column: int) -> str:
         """Where a place in `text` is in the user's file. Both count from 1."""
@@ -92,6 +105,7 @@ def find_paste(data: bytes, language: Language | None = None) -> Paste | None:
         lines[first:stop] = mended
         notes.append("restored the '*' that Markdown took from comments")
     dump, _ = _dump(start, lines[first:stop])
+    version = stated_version([*lines[:first], lines[first][: start.column]], dump)
     if start.language == "relax":
         before = preamble(lines[:first])
         first, dump = first - len(before), "\n".join([*before, dump])
@@ -100,19 +114,23 @@ def find_paste(data: bytes, language: Language | None = None) -> Paste | None:
     if likely and likely[0].line < start.line:
         notes.append(f"took the unfinished code on line {likely[0].line + 1} for a quotation, and skipped it")
     if was_typeset:
-        notes.append("read typographic quotes, dashes and spaces as plain ones")
+        notes.append(TYPOGRAPHY_REPLACED)
     if any(margins[first : last + 1]):
-        notes.append("removed the '>' of mail quoting")
+        notes.append(QUOTING_REMOVED)
     if later := [each.line for each in likely if each.line > last]:
         notes.append(f"read the first of several dumps; the next starts on line {later[0] + 1}")
     elif "".join(dump.split()) != "".join("".join(lines).split()):
-        notes.append(f"read lines {first + 1} to {last + 1}, and ignored the text around them")
-    return Paste(start.language, "\n" * first + dump + "\n", tuple(notes), tuple(margins))
+        notes.append(lines_read(first, last))
+    return Paste(
+        start.language, "\n" * first + dump + "\n", tuple(notes), tuple(margins), start.line + 1, version
+    )
 
 
 def _starts(lines: Sequence[str], wanted: Language | None) -> Iterator[_Start]:
     """Whatever could open a dump."""
     for number, line in enumerate(lines):
+        if wanted != "relay" and (opened := undecorated(lines, number)):
+            yield _Start("relax", number, 0, is_doubtful=opened == "def")
         for language, opening in _STARTS.items():
             if wanted in (None, language):
                 for found in opening.finditer(line, 0, _LONGEST_PREFIX):

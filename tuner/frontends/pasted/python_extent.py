@@ -2,9 +2,15 @@
 
 import re
 from collections.abc import Sequence
+from typing import Literal
 
 from tuner.frontends.pasted.prose import is_remark
 
+SIGNATURE = re.compile(r"\s*+def\s++\w++\s*+\(\s*+(?:\w++\s*+:|\)\s*+->)\s*+(?:R|relax|T|Ts|tirx?)\.")
+"""A function with TVM's types. Forums take `@R` for a mention, so its decorator may be lost."""
+
+_CLASS = re.compile(r"\s*+class\s++\w++(?:\(\))?:\s*+$")
+_OF_A_MODULE = re.compile(r"\s*+(?:@(?:R|relax|T|Ts|tirx?)\.|I\.module_)")
 _MODULE = re.compile(r"\s*+@(?:\w++\.)*ir_module\b")
 _BODY = re.compile(r"\s*+(return\b|\w++\[.*\]\s*+=|[)\]])")
 _BREAK = re.compile(r"([-+*/%=<>&|,]|\b(and|or|in|for|with|turn))\n|.\n([-+*/%=<>!&|]{1,2}|and|or|in)(\s|$)")
@@ -24,6 +30,17 @@ _WHOLE_STATEMENT = re.compile(
 _STRING_OR_COMMENT = re.compile(r"""("{3}.*?"{3}|"[^"]*+"|'[^']*+')|#.*""")
 
 
+def undecorated(lines: Sequence[str], number: int) -> Literal["class", "def"] | None:
+    """What opens on this line, if it is a module or a function of TVMScript by more than its decorator."""
+    is_class = bool(_CLASS.match(lines[number]))
+    if not (is_class or lines[number].lstrip().startswith("def ")):
+        return None
+    following = " ".join(line[:200] for line in lines[number + is_class : number + 5])
+    if SIGNATURE.match(following) or _OF_A_MODULE.match(following):
+        return "class" if is_class else "def"
+    return None
+
+
 def script_dump(lines: list[str]) -> tuple[str, bool]:
     """Up to the next module or the prose that follows, and whether it has a body.
 
@@ -32,15 +49,15 @@ def script_dump(lines: list[str]) -> tuple[str, bool]:
     if fenced := next((number for number, line in enumerate(lines) if line.rstrip().endswith("```")), 0):
         lines = [*lines[:fenced], lines[fenced].rstrip().rstrip("`")]
     lines = [lines[0].replace("```", ""), *lines[1:]]
-    is_module = "ir_module" in lines[0]
-    defined: set[str] = set()
+    is_module = "ir_module" in lines[0] or undecorated(lines, 0) == "class"
+    defined = set(re.findall(r"^\s*+def\s++(\w++)", lines[0]))
     for number, line in enumerate(lines[1:], 1):
         header = re.match(r"\s*+def\s++(\w++)", line)
-        if _MODULE.match(line):
+        if _MODULE.match(line) or (defined and undecorated(lines, number) == "class"):
             lines = lines[:number]
             break
         if header and header[1] in defined and not is_module:
-            lines = lines[: number - 1]
+            lines = lines[: number - lines[number - 1].lstrip().startswith("@")]
             break
         defined.update(header.groups() if header else ())
     body_end = max((number for number, line in enumerate(lines) if _BODY.match(line)), default=None)

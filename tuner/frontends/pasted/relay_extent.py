@@ -1,6 +1,8 @@
 """Where a Relay dump ends."""
 
 import re
+from collections.abc import Sequence
+from itertools import islice
 
 from tuner.frontends.pasted.prose import is_remark
 
@@ -15,6 +17,16 @@ _SEQUEL = re.compile(
     re.VERBOSE,
 )
 _RESULT = re.compile(r"[\w.]++\(|[%(]")
+_HEADER = r"""(?:\bv|\#\[version\s*+=\s*+")0\.0\.(\d)\b"""
+
+
+def stated_version(before: Sequence[str], dump: str) -> int | None:
+    """A header opens the dump, or stands just before it: on the same line, or outside its fence."""
+    nearest = " ".join(reversed([*islice((line for line in reversed(before) if line.strip()), 2)]))
+    found = re.match(rf"\s*+{_HEADER}", dump) or re.search(
+        rf"""{_HEADER}["\]\s]*+(?:[`~]++\w*+\s*+)?$""", nearest
+    )
+    return int(found[1]) if found else None
 
 
 def relay_dump(text: str) -> tuple[str, bool]:

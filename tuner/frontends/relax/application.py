@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from tuner.frontends.relax.call import Call
 from tuner.frontends.relax.converters import CONVERTERS
 from tuner.frontends.relax.omitted import Omitted, inferred
 from tuner.frontends.relax.types import TensorType, Type
+from tuner.frontends.relax.vocabulary import VOCABULARY
 from tuner.graph.tensor import Tensor
 
 
@@ -34,8 +34,9 @@ class Applications:
     ) -> Any:
         assembly = self._assembly
         if not (converter := CONVERTERS.get(operator)):
-            given = (*operands, *attributes.values())
-            return self.foreign(f"operator 'R.{operator}'", given, name, declared, operator)
+            if cause := VOCABULARY.misspelling(operator):
+                raise InputError(cause)
+            return self.foreign(f"operator 'R.{operator}'", (*operands, *attributes.values()), name, declared)
         if _omitted(operands, attributes):
             self._infer(operator, converter.arguments(operands, attributes), declared)
             operands = [self._known(each) for each in operands]
@@ -70,13 +71,10 @@ class Applications:
         )
         return results if isinstance(result, tuple) else results[0]
 
-    def foreign(self, lack: str, operands: Sequence[Any], name: str, declared: Type, like: str = "") -> Any:
+    def foreign(self, lack: str, operands: Sequence[Any], name: str, declared: Type) -> Any:
         if (results := self._assembly.foreign(name, lack, tuple(operands), declared)) is None:
-            hints = [
-                f"did you mean R.{close}? Or " for close in get_close_matches(like[:40], CONVERTERS, 1, 0.75)
-            ]
             raise InputError(
-                f"not supported: {lack}; {''.join(hints)}annotate the result with its shape and type, "
+                f"not supported: {lack}; annotate the result with its shape and type, "
                 "and the rest of the graph is tuned"
             )
         return results

@@ -11,6 +11,7 @@ from tuner.frontends.limits import check_nesting
 from tuner.frontends.relax.scalars import intrinsic
 from tuner.frontends.relax.script import PlacedError, Script, called, dotted, parse_python
 from tuner.frontends.relax.types import ScalarType, ShapeType, Size, TensorType, Type
+from tuner.frontends.relax.vocabulary import misspelt_intrinsic
 from tuner.graph.tensor import DType, Tensor
 
 N = TypeVar("N", ast.expr, ast.stmt)
@@ -127,6 +128,10 @@ class Evaluator:
             operands = [node.func.value, *operands]
         if called(node) in WRAPPERS and operands:
             return self.value(operands[0])
+        if dotted(node.func)[:-1] in (["T"], ["tir"], ["tirx"]) and (
+            cause := misspelt_intrinsic(called(node))
+        ):
+            raise InputError(cause)
         return intrinsic(called(node), *[self.value(operand) for operand in operands])
 
     def operate(self, op: str, *operands: Any) -> Any:

@@ -188,8 +188,8 @@ class Frame(Evaluator):
             return self._enclosing[name]
         if name in self.script.functions:
             return _Function(self.script.functions[name])
-        if name in self._assembly.bindings.dims and not self._assembly.bindings.unbound([name]):
-            return self._assembly.bindings.dims[name]
+        if (size := self._assembly.bindings.size(name)) is not None:
+            return size
         return super().named(name)
 
     def evaluate(self, node: ast.expr) -> Any:

@@ -9,6 +9,7 @@ from tuner.frontends.pasted import Paste
 from tuner.frontends.relax.lines import Line
 
 PRIM_FUNC = re.compile(r"@?(\S*\bprim_func|Ts?\.function)\b")
+BUFFER_TYPE = re.compile(r"\bT\w*\.(Buffer|handle)\b")
 
 _STORE = re.compile(r"(\w+)\[[^=]*\]\s*([-+*/]?)=(?!=)")
 _BOUND = re.compile(r"for\s(.*?)\sin\s|([\w, ]+)=\s*[\w.]+\.axis\.")
@@ -34,7 +35,6 @@ def reindented(lines: Sequence[Line], paste: Paste) -> Iterator[Line]:
     functions: list[int] = []
     """The indentation of each open function's header."""
     indent = position = 0
-    is_prim_func = False
     while position < len(lines):
         line = lines[position]
         text = line.text
@@ -42,12 +42,12 @@ def reindented(lines: Sequence[Line], paste: Paste) -> Iterator[Line]:
         if text.startswith(("@", "class ")):
             if position > 2 and ("ir_module" in text or text.startswith("class ")):
                 return
-            is_prim_func = bool(PRIM_FUNC.match(text))
         elif not (functions or text.startswith("def ") or _OF_THE_MODULE.match(text)):
             return
         elif _BRANCH.match(text):
             raise paste.error(line.number, 1, "control flow is not supported; send the branch that runs")
         yield replace(line, indent=indent)
+        is_prim_func = PRIM_FUNC.match(lines[max(position - 2, 0)].text) or BUFFER_TYPE.search(text)
         if text.startswith("def ") and line.is_header and is_prim_func:
             body = _prim_func_body(lines, position)
             yield from _nested(body, indent + 1, paste)

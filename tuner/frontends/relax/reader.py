@@ -142,7 +142,10 @@ def _run_prim_func(module: Module, function: ast.FunctionDef) -> Any:
 def _sizes(name: str, declared: Type) -> Iterator[tuple[str, SymbolicShape]]:
     match declared:
         case TensorType(sizes) | ShapeType(sizes):
-            yield name, [size for size in sizes or () if size is not None]
+            yield (
+                name,
+                [size or 0 for size in sizes or ()],
+            )  # what is neither a number nor a symbol is worked out later
         case ScalarType(size):
             yield name, [name if size is None else size]
         case tuple():
@@ -164,12 +167,12 @@ def _argument(assembly: Assembly, name: str, declared: Type, evaluator: Evaluato
         case TensorType():
             if not declared.dtype:
                 assembly.notes["took inputs with no dtype for float32"] = None
-            tensor = _tensor(name, declared)
-            return assembly.bindings.input(
-                assembly.builder, assembly.claim(name, is_own=True), tensor.shape, tensor.dtype
-            )
-        case ShapeType(sizes):
-            return sizes
+            name, bindings = assembly.claim(name, is_own=True), assembly.bindings
+            sizes = bindings.places(name) if declared.sizes is None else declared.sizes
+            shape = ["?" if size is None else size for size in sizes]
+            return bindings.input(assembly.builder, name, shape, element_type(declared.dtype or "float32"))
+        case ShapeType():
+            return declared.sizes
         case ScalarType(size):
             return evaluator.symbols[name] if size is None else size
         case tuple():

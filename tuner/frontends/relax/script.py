@@ -10,7 +10,8 @@ from itertools import islice, takewhile
 from tuner.errors import InputError
 from tuner.frontends.limits import MAX_NESTING, MAX_NODES, check_nodes
 from tuner.frontends.pasted import Paste
-from tuner.frontends.relax.indentation import PRIM_FUNC, reindented
+from tuner.frontends.pasted.python_extent import SIGNATURE
+from tuner.frontends.relax.indentation import BUFFER_TYPE, PRIM_FUNC, reindented
 from tuner.frontends.relax.lines import Line, logical_lines
 
 MAX_SCRIPT_CHARACTERS = 2**24
@@ -61,6 +62,10 @@ def called(node: ast.AST | None) -> str:
 
 
 def is_prim_func(function: ast.FunctionDef) -> bool:
+    """By its decorator or, where that is lost, by its parameters."""
+    if not function.decorator_list:
+        types = (part for part in ast.walk(function.args) if isinstance(part, ast.Attribute))
+        return any(BUFFER_TYPE.match(".".join(dotted(each))) for each in types)
     names = (dotted(each.func if isinstance(each, ast.Call) else each) for each in function.decorator_list)
     return any(PRIM_FUNC.match(".".join(name)) for name in names)
 
@@ -85,11 +90,10 @@ def parse_script(paste: Paste) -> Script:
         )
     lines = list(islice(logical_lines(paste.text), MAX_NODES + 1))
     check_nodes(len(lines))
-    starts = [n for n, line in enumerate(lines) if _START.match(line.text)]
-    starts = starts or [n for n, line in enumerate(lines) if line.text.startswith(("class ", "def "))]
-    if not starts:
+    openers = (n for n, line in enumerate(lines) if line.text.startswith(("@", "class ", "def ")))
+    if (start := next((n for n in openers if lines[n].number >= paste.first_line), None)) is None:
         raise InputError("found no Relax function; send what mod.script() prints")
-    before, rest = lines[: starts[0] + 1], lines[starts[0] :]
+    before, rest = lines[: start + 1], lines[start:]
     try:
         if kept := _as_indented(rest):
             return _script(paste, before, kept)
@@ -98,6 +102,11 @@ def parse_script(paste: Paste) -> Script:
             raise
     script = _script(paste, before, list(reindented(rest, paste)))
     return replace(script, notes=(*script.notes, "restored the lost indentation"))
+
+
+def _opens(line: Line) -> bool:
+    """A module or one of its functions."""
+    return bool(_START.match(line.text) or SIGNATURE.match(line.text))
 
 
 def _as_indented(lines: Sequence[Line]) -> list[Line] | None:
@@ -111,12 +120,12 @@ def _as_indented(lines: Sequence[Line]) -> list[Line] | None:
     first, *others = lines[len(decorators) :]
     kept = [*[replace(line, indent=first.indent) for line in decorators], first]
     for line in others:
-        is_sequel = first.text.startswith("def") and (_START.match(line.text) or kept[-1].text[0] == "@")
+        is_sequel = first.text.startswith("def") and (_opens(line) or kept[-1].text[0] == "@")
         if line.indent <= first.indent and not is_sequel:
             break
         kept.append(line)
     left = lines[len(kept) :]
-    is_cut = any(_START.match(line.text) and line.indent > first.indent for line in left)
+    is_cut = any(_opens(line) and line.indent > first.indent for line in left)
     if is_cut or kept[-1].text[0] == "@" or (left and _OF_A_BODY.match(left[0].text)):
         return None
     return [replace(line, indent=max(line.indent - first.indent, 0)) for line in kept]

@@ -60,13 +60,15 @@ CONVERTERS: dict[str, Operator] = {}
 """By Relay's name. As in our own operators, the keyword-only parameters are the attributes."""
 
 
-def converter(kind: Kind, *names: str) -> Callable[[Converter], Converter]:
+def converter(
+    kind: Kind, *names: str, table: dict[str, Operator] = CONVERTERS
+) -> Callable[[Converter], Converter]:
     """Registers a function under `names`, or its own without a trailing underscore."""
 
     def register(convert: Converter) -> Converter:
         _call, *parameters = signature(convert).parameters.values()
         for name in names or [convert.__name__.rstrip("_")]:
-            CONVERTERS[name] = Operator(name, kind, convert, tuple(parameters))  # type: ignore[arg-type]
+            table[name] = Operator(name, kind, convert, tuple(parameters))  # type: ignore[arg-type]
         return convert
 
     return register

@@ -1,15 +1,16 @@
 """Turns the nodes of a program into operations, one for each use of an operator."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import cast
 
 import numpy as np
 
 from tuner.errors import InputError, UnsupportedError
-from tuner.frontends.limits import check_nodes
+from tuner.frontends.limits import check_nesting, check_nodes
 from tuner.frontends.relay import arithmetic, layers, movement
-from tuner.frontends.relay.call import CONVERTERS, Call, Result, Tensors
-from tuner.frontends.relay.inference import weight_shape
+from tuner.frontends.relay.call import Call, Result, Tensors
+from tuner.frontends.relay.inference import MOVES, Sizes, shape_before, weight_shape
 from tuner.frontends.relay.nodes import Application, Constant, Field, Input, Node, Number, Pack
 from tuner.frontends.relay.regions import BEGIN, END
 from tuner.frontends.relay.sources import SMALL, Source, Sources
@@ -27,13 +28,14 @@ ANNOTATIONS = (BEGIN, END, "annotation.cast_hint", "annotation.checkpoint", "dev
 
 _SCHEDULING_HINTS = ("auto_scheduler_rewritten_layout", "meta_schedule_original_shape")
 
-Value = Tensor | Source | tuple["Value", ...]
-"""A source stands for itself until its type is known."""
+Untyped = Source | Application
+"""A source, or moves of one. It stands for itself until a use tells its type."""
+Value = Tensor | Untyped | tuple["Value", ...]
 
 
 class Conversion:
-    def __init__(self, builder: GraphBuilder, sources: Sources) -> None:
-        self._builder, self._sources = builder, sources
+    def __init__(self, builder: GraphBuilder, sources: Sources, converters: Mapping[str, Operator]) -> None:
+        self._builder, self._sources, self._converters = builder, sources, converters
         self._values: dict[Node, Value] = {}
         self._numbers: dict[str, Tensor] = {}
 
@@ -51,6 +53,11 @@ class Conversion:
                 self._values[node] = operands[0][index]
             case Application() if node.operator in ANNOTATIONS and len(operands) == 1:
                 self._values[node] = operands[0]
+            case Application() if (
+                node.operator in MOVES and len(operands) == 1 and isinstance(operands[0], Untyped)
+            ):
+                self._values[node] = node
+                check_nesting(self._moves_before(node), "moves of a tensor with no type")
             case Application():
                 self._values[node] = self._apply(node, operands)
 
@@ -60,7 +67,8 @@ class Conversion:
 
     def _value(self, node: Node) -> Value:
         if not isinstance(node, Number):
-            return self._values[node]
+            found = self._values[node]
+            return self._sources.tensors.get(found, found) if isinstance(found, Source) else found
         value, dtype = node.literal.value, DType(node.literal.dtype)
         name = f"{value!r}:{dtype}"
         if name not in self._numbers:
@@ -79,19 +87,36 @@ class Conversion:
                 case Tensor():
                     yield value
                 case _:
-                    yield self._sources.infer(value, None)
+                    yield self._typed(value, None, None)
+
+    def _moves_before(self, value: Value) -> int:
+        return 1 + self._moves_before(self._value(value.operands[0])) if isinstance(value, Application) else 0
+
+    def _typed(self, value: Untyped, shape: Sizes | None, dtype: DType | None) -> Tensor:
+        """`shape` and `dtype` are what its use tells. The text's own word comes first."""
+        if not isinstance(value, Application):
+            return self._sources.infer(value, shape, dtype or DType.FLOAT32)
+        if self._values[value] is value:
+            if isinstance(printed := value.type, TensorType) and printed.dtype in set(DType):
+                shape = [size if isinstance(size, int) else None for size in printed.shape]
+                dtype = DType(printed.dtype)
+            with _blaming(value):
+                attributes = self._converters[value.operator].complete_attributes(value.attributes)
+                before = shape_before(value.operator, attributes, shape)
+            operand = self._value(value.operands[0])
+            if isinstance(operand, Untyped):
+                operand = self._typed(operand, before, dtype)
+            self._values[value] = self._apply(value, [operand])
+        return cast(Tensor, self._values[value])
 
     def _apply(self, node: Application, operands: Sequence[Value]) -> Value:
-        if node.operator not in CONVERTERS:
+        if node.operator not in self._converters:
             return self._foreign(node, operands, f"operator {node.operator!r}")
         try:
-            result = self._convert(node, CONVERTERS[node.operator], operands)
+            with _blaming(node):
+                result = self._convert(node, self._converters[node.operator], operands)
         except UnsupportedError as error:
             return self._foreign(node, operands, f"operator {node.operator!r} ({error})")
-        except Fault:
-            raise
-        except InputError as error:
-            raise Fault(node.at, f"{node.name!r} ({node.operator}): {error}") from None
         if not _agrees(result, node.type):
             raise Fault(
                 node.at,
@@ -125,11 +150,15 @@ class Conversion:
                 operands.append(fields)
             elif isinstance(value, tuple):
                 raise InputError(f"operand {number} must be a tensor; take a tuple's field with .0")
-            elif isinstance(value, Source) and operands and isinstance(x := operands[0], Tensor):
-                shape = weight_shape(converter.name, x, attributes)
-                operands.append(self._sources.infer(value, shape, x.dtype))
+            elif isinstance(value, Tensor):
+                operands.append(value)
+            elif operands and isinstance(x := operands[0], Tensor):
+                operands.append(self._typed(value, weight_shape(converter.name, x, attributes), x.dtype))
             else:
-                operands += self._leaves(value)
+                dtype = next(
+                    (each.dtype for each in values if isinstance(each, Tensor) and each.dtype.is_float), None
+                )
+                operands.append(self._typed(value, None, dtype))
         return operands
 
     def _published(self, call: Call, converter: Operator, results: Tensors) -> Tensors:
@@ -168,6 +197,17 @@ class Conversion:
             outputs.append(Tensor(name, tuple(self._sources.sizes(name, type)), DType(type.dtype)))
         results = self._builder.foreign(node.name, lack, list(self._leaves(*operands)), outputs)
         return results if isinstance(node.type, tuple) else results[0]
+
+
+@contextmanager
+def _blaming(node: Application) -> Iterator[None]:
+    """Gives an error the node's place, unless it has one or only makes the node foreign."""
+    try:
+        yield
+    except (Fault, UnsupportedError):
+        raise
+    except InputError as error:
+        raise Fault(node.at, f"{node.name!r} ({node.operator}): {error}") from None
 
 
 def _agrees(value: Tensor | Tensors, printed: Type) -> bool:

@@ -2,12 +2,15 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+
+from lark import Token
 
 from tuner.errors import UnsupportedError
 from tuner.frontends.bindings import Bindings
 from tuner.frontends.pasted import Paste
+from tuner.frontends.relay import legacy
 from tuner.frontends.relay.call import CONVERTERS
 from tuner.frontends.relay.conversion import ANNOTATIONS, Conversion
 from tuner.frontends.relay.flatten import flatten
@@ -17,8 +20,10 @@ from tuner.frontends.relay.parser import parse
 from tuner.frontends.relay.regions import annotated_regions
 from tuner.frontends.relay.sources import Source, Sources
 from tuner.frontends.relay.syntax import Fault
+from tuner.frontends.relay.vocabulary import VOCABULARY
 from tuner.graph.builder import GraphBuilder, listing, some
 from tuner.graph.graph import Graph
+from tuner.graph.operators.registry import Operator
 from tuner.graph.tensor import DType
 
 _DAMAGE = {
@@ -42,6 +47,8 @@ def _read(paste: Paste, builder: GraphBuilder, bindings: Bindings) -> Graph:
     text, _, metadata = paste.text.partition("#[metadata]")
     module = parse(text)
     program = flatten(module)
+    used = _first_uses(program)
+    _check_spelling(used)
     repairs = [note for note, damage in _DAMAGE.items() if damage.search(text)]
     for note in (*paste.notes, *repairs[:1], *module.notes):
         builder.note(note)
@@ -49,7 +56,7 @@ def _read(paste: Paste, builder: GraphBuilder, bindings: Bindings) -> Graph:
     sources = Sources(builder, bindings, stored_constants(metadata) if metadata else {})
     arguments = sorted((node for node in program.nodes if isinstance(node, Source)), key=_calling_order)
     sources.declare_typed(arguments)
-    conversion = Conversion(builder, sources)
+    conversion = Conversion(builder, sources, CONVERTERS | _legacy(paste.version, used, builder))
     for position, node in enumerate(program.nodes):
         try:
             conversion.add(node)
@@ -63,6 +70,29 @@ def _read(paste: Paste, builder: GraphBuilder, bindings: Bindings) -> Graph:
         builder.note(f"dropped arguments that have no type and no use: {some(unused)}")
     bindings.account(builder)
     return _in_order(builder.finish(*outputs), arguments)
+
+
+def _first_uses(program: Program) -> dict[str, Token]:
+    used: dict[str, Token] = {}
+    for node in program.nodes:
+        if isinstance(node, Application):
+            used.setdefault(node.operator, node.at)
+    return used
+
+
+def _check_spelling(used: Mapping[str, Token]) -> None:
+    for operator, at in used.items():
+        if cause := VOCABULARY.misspelling(operator):
+            raise Fault(at, cause)
+
+
+def _legacy(version: int | None, used: Mapping[str, Token], builder: GraphBuilder) -> dict[str, Operator]:
+    """The converters that the header selects."""
+    if version is None or version > legacy.LAST_VERSION:
+        return {}
+    if changed := [operator for operator in legacy.CONVERTERS if operator in used]:
+        builder.note(f"read {some(changed)} as TVM meant them under the header v0.0.{version}")
+    return legacy.CONVERTERS
 
 
 def _calling_order(source: Source) -> int:

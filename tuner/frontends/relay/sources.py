@@ -26,7 +26,7 @@ class Sources:
     def declare_typed(self, sources: Iterable[Source]) -> None:
         """The others wait for an operator to tell their shapes."""
         types = {source: type for source in sources if (type := self._type_of(source))}
-        self._bindings.require_dims((each.name, symbolic(each.name, type)) for each, type in types.items())
+        self._bindings.require_dims([(each.name, symbolic(type)) for each, type in types.items()])
         for source, type in types.items():
             self._declare(source, type)
 
@@ -43,9 +43,7 @@ class Sources:
         return self.tensors[source]
 
     def sizes(self, name: str, type: TensorType) -> list[int]:
-        shape = symbolic(name, type)
-        self._bindings.require_dims([(name, shape)])
-        return self._bindings.shape(shape)
+        return self._bindings.shape(name, symbolic(type))
 
     def constant(self, name: str, value: Array) -> Tensor:
         tensor = self._builder.constant(name, value)
@@ -71,7 +69,7 @@ class Sources:
         name, shape, dtype = source.name, self.sizes(source.name, type), DType(type.dtype)
         value = self._value_of(source)
         if isinstance(source, Input):
-            tensor = self._bindings.input(self._builder, name, shape, dtype)
+            tensor = self._bindings.input(self._builder, name, symbolic(type), dtype)
         else:
             self._bindings.value(name, shape, dtype)
             tensor = self._builder.constant(name, value, shape=shape, dtype=dtype)
@@ -81,9 +79,8 @@ class Sources:
         return tensor
 
 
-def symbolic(name: str, type: TensorType) -> list[int | str]:
-    """A `?` is named by its position: `x.0`."""
-    return [f"{name}.{axis}" if size is None else size for axis, size in enumerate(type.shape)]
+def symbolic(type: TensorType) -> list[int | str]:
+    return ["?" if size is None else size for size in type.shape]
 
 
 def _advice(source: Source) -> str:
