@@ -34,6 +34,8 @@ FLAGS = (
 """The source relies on these: no multiply-add that it does not spell out, wrapping integers, reused scratch."""
 CANDIDATE = "candidate"
 """The name of a candidate's `ft_program`, where it has a library to itself."""
+_SCAN_WORTH_THREADS = 64 << 10
+"""In bytes."""
 _ARRAYS = (
     "Arrays are dense and row-major, a bool takes one byte, and no output may overlap\n * another array."
 )
@@ -111,16 +113,13 @@ def _program(
     places = {tensor: _pointer(program, place) for tensor, place in program.places(export.bound).items()}
     checks = checks_of(program, export.structure)
 
+    has_threads = any(launch.routine.schedule.sharing != "serial" for launch in program.run)
+
     def line(step: Launch | Check) -> str:
-        if isinstance(step, Launch):
-            return (
-                f"{names[step.routine]}({', '.join(places[t] for t in (*step.inputs, *step.outputs))}, team);"
-            )
-        tensor, bounds = step.tensor, ", ".join(map(str, step.bounds))
-        scan = f"ft_{'bad_indptr' if step.is_indptr else 'outside'}_{memory_type(tensor.dtype)}"
-        return (
-            f"if (!failed && {scan}({places[tensor]}, {tensor.elements}, {bounds})) failed = {step.number};"
-        )
+        if isinstance(step, Check):
+            return _scan(step, places[step.tensor], has_threads=has_threads)
+        arrays = ", ".join(places[tensor] for tensor in (*step.inputs, *step.outputs))
+        return f"{names[step.routine]}({arrays}, team);"
 
     def lines(steps: Iterable[Launch | Check]) -> str:
         return "".join(f"{INDENT}{line(step)}\n" for step in steps)
@@ -139,6 +138,15 @@ def _program(
         scratch_bytes=program.scratch_bytes,
     )
     return bound + kernels + calls
+
+
+def _scan(check: Check, values: str, *, has_threads: bool) -> str:
+    """It shares the kernels' threads, but is no reason to start any."""
+    tensor, (low, high) = check.tensor, check.bounds
+    team = "team" if has_threads and tensor.bytes >= _SCAN_WORTH_THREADS else "NULL"
+    body = f"ft_{'bad_indptr' if check.is_indptr else 'outside'}_{memory_type(tensor.dtype)}"
+    scan = f"(ft_scan){{{values}, {tensor.elements}, {low}, {high}, 0}}"
+    return f"if (!failed && ft_finds({team}, {body}, {scan})) failed = {check.number};"
 
 
 def _pointer(program: Program, place: Place) -> str:
