@@ -126,7 +126,7 @@ def test_names_never_become_code(tmp_path, name):
     graph = g.finish(g.add("exp", g.input(name + "x", [3]), name=name))
     tuner.build(graph, tmp_path)
     assert manifest_in(tmp_path)["outputs"][0]["name"] == name
-    for file in ("model.c", "model.h", "Makefile", "model.py"):
+    for file in ("model.c", "model.h", "example.c", "Makefile", "model.py"):
         assert name not in (tmp_path / file).read_text()
     assert_allclose(model_in(tmp_path)(np.zeros(3))[0], np.ones(3))
 

@@ -1,25 +1,32 @@
-import ctypes
+import numpy as np
 
 from tests.bundle import sparse_bundles
 from tests.bundle.sparse_bundles import WEIGHT, assert_computes_layer, build_in_form, with_stray_element
 from tests.bundle.test_bundle import manifest_in, model_in
-from tests.sparse_graphs import normal
+from tests.bundle.test_c_interface import Library
+from tests.measure.test_sparse_feeds import ARGUMENTS, FAULTS
+from tuner.codegen.errors import Error
 
 
 def test_invalid_structure_is_refused_by_name(tmp_path):
     sparse_bundles.check_given_structure(tmp_path)
+    library, inputs = Library(tmp_path), manifest_in(tmp_path)["inputs"]
+
+    def outcome(arrays):
+        code = library.load(None, indices=np.int32(arrays["indices"]))
+        return code or library.run(*(np.asarray(arrays[each["name"]], each["dtype"]) for each in inputs))[0]
+
+    assert outcome(ARGUMENTS) == 0
+    for name, values, _ in FAULTS:
+        assert outcome(ARGUMENTS | {name: values}) == Error.STRUCTURE.code and repr(name) in library.detail
 
 
 def test_a_sparse_bundle_takes_only_weights_of_its_structure(tmp_path, monkeypatch):
     sparse_bundles.check_pruned_weight(tmp_path, monkeypatch)
     assert manifest_in(tmp_path)["checked"]
-    library, bias = ctypes.CDLL(tmp_path / "libmodel.so"), normal(45)
-    create, destroy = (library[f"{manifest_in(tmp_path)['prefix']}_{name}"] for name in ("create", "destroy"))
-    create.restype = ctypes.c_void_p
-    for weight, fits in ((-WEIGHT, True), (with_stray_element(), False)):
-        model = create(1, (ctypes.c_void_p * 2)(weight.ctypes.data, bias.ctypes.data))
-        assert (model is not None) == fits
-        destroy(ctypes.c_void_p(model))
+    library = Library(tmp_path)
+    assert library.load(tmp_path, w=-WEIGHT) == 0
+    assert library.load(tmp_path, w=with_stray_element()) == Error.STRUCTURE.code and "'w'" in library.detail
 
 
 def test_tables_and_bound_constants_share_a_source(tmp_path, monkeypatch):

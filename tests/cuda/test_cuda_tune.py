@@ -11,6 +11,7 @@ import sqlalchemy as sa
 
 import tuner
 from tests.bundle.test_bundle import IDS, TABLE, assert_sums_bags, manifest_in, model_in
+from tests.bundle.test_c_interface import shell
 from tests.cuda import bundles
 from tests.kernels import GPU
 from tests.search.graphs import bag, rows_of
@@ -88,8 +89,9 @@ def test_a_bundle_builds_with_nvcc_and_replaces_a_cpu_one(tmp_path):
     tuner.build(bundles.scaled_rows(), tmp_path)
     tuner.build(bundles.scaled_rows(), tmp_path, arch="sm_80", bind_constants=True)
     assert not (tmp_path / "model.c").exists() and not (tmp_path / "libmodel.so").exists()
-    subprocess.run(["make", "-C", tmp_path, f"NVCC={NVCC}"], check=True)
-    assert f"{manifest_in(tmp_path)['prefix']}_run".encode() in (tmp_path / "libmodel.so").read_bytes()
+    subprocess.run(["make", "-C", tmp_path, f"NVCC={NVCC}", "example"], check=True)
+    prefix, symbols = manifest_in(tmp_path)["prefix"], shell("nm -j --defined-only -D libmodel.so", tmp_path)
+    assert f"{prefix}_run" in symbols and all(each.startswith(f"{prefix}_") for each in symbols.split())
 
 
 def test_a_bundle_takes_arrays_of_every_kind(fake_gpu, tmp_path):
