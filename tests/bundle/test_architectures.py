@@ -73,7 +73,7 @@ def test_with_no_cross_compiler_the_makefile_builds_it_and_refuses_a_wrong_one(t
 @pytest.mark.usefixtures("simulated")
 def test_trials_of_one_instruction_set_never_answer_for_another(tmp_path, monkeypatch):
     pretend_to_have(monkeypatch, "avx512", "avx2")
-    tuned = tuner.tune(bag(table=TABLE), arch="avx2", budget=4, export=tmp_path)
+    tuned = tuner.tune(bag(table=TABLE), arch="avx2", budget=10, export=tmp_path)
     assert tuned.device.isa == "avx2" and tuned.trials.measured and manifest_in(tmp_path)["checked"]
     assert_sums_bags(model_in(tmp_path))
     with connect(Settings().database).connect() as connection:

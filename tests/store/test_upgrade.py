@@ -1,7 +1,8 @@
 """Databases as earlier releases left them.
 
 Each dump was made by `fusetune serve` of that revision, with a finished job and a queued one. None is ever made
-again. The tuner of 0001 was the tests' fake.
+again. The tuner of 0001 was the tests' fake. In 0007, the starter model's large row is left out, and the worker's host
+is renamed.
 """
 
 import io
@@ -18,6 +19,7 @@ from fastapi.testclient import TestClient
 
 from service.api.app import create_app
 from tests.service.harness import Installation
+from tuner.lowering.lower import GENERATOR_VERSION
 from tuner.store.database import metadata
 from tuner.store.exchange import import_log
 from workers.queue import Queue
@@ -43,8 +45,9 @@ def rows_of(engine, columns):
 
 
 def job_that_is(status, engine):
+    latest = "SELECT id FROM jobs WHERE status = :status ORDER BY created_at DESC"
     with engine.connect() as connection:
-        return connection.scalar(sa.text("SELECT id FROM jobs WHERE status = :status"), {"status": status})
+        return connection.scalar(sa.text(latest), {"status": status})
 
 
 def differences(engine):
@@ -60,7 +63,7 @@ def test_migrations_match_the_tables(engine):
         assert compare_metadata(context, metadata) == []
 
 
-@pytest.mark.parametrize(("revision", "tables"), [("0001", 3), ("0002", 8), ("0003", 9)])
+@pytest.mark.parametrize(("revision", "tables"), [("0001", 3), ("0002", 8), ("0003", 9), ("0007", 12)])
 def test_an_earlier_database_opens_whole(database_url, revision, tables, new_log, tmp_path):
     old = restore(database_url, revision)
     inspector = sa.inspect(old)
@@ -80,7 +83,8 @@ def test_an_earlier_database_opens_whole(database_url, revision, tables, new_log
     queued, done = (get(f"/v1/jobs/{job_that_is(status, old)}").json() for status in ("queued", "done"))
     assert (queued["status"], done["status"]) == ("queued", "done")
     assert done["report"]["plans"]["best"]["kernels"] > 0
-    assert zipfile.ZipFile(io.BytesIO(get(f"/v1/jobs/{done['id']}/bundle").content)).read("model.c")
+    bundle = zipfile.ZipFile(io.BytesIO(get(f"/v1/jobs/{done['id']}/bundle").content))
+    assert bundle.read("model.cu" if done["target"] == "cuda" else "model.c")
 
     listed = {
         path: get(f"/v1/{path}", limit=1000).json()["items"] for path in ("trials", "fusions", "models")
@@ -91,7 +95,9 @@ def test_an_earlier_database_opens_whole(database_url, revision, tables, new_log
     for trial in listed["trials"][:1]:
         assert get("/v1/trials", operator="reshape").json()["items"]
         page = get(f"/trials/{trial['id']}").text
-        assert "kernel(in0" in page and f"version {trial['generator_version']} of the code generator" in page
+        is_outdated = trial["generator_version"] != GENERATOR_VERSION
+        assert "kernel(in0" in page
+        assert (f"version {trial['generator_version']} of the code generator" in page) == is_outdated
     assert ("Fusing won" in get("/payoff").text) == bool(listed["fusions"])
     if revision == "0002":
         assert "Model 1 is outdated" in get("/models", model=1).text
@@ -100,7 +106,12 @@ def test_an_earlier_database_opens_whole(database_url, revision, tables, new_log
     queue.engine.dispose()
 
 
-def test_a_job_that_was_queued_before_an_upgrade_is_run(database_url, tmp_path):
-    job = job_that_is("queued", restore(database_url, "0001"))
+@pytest.mark.parametrize(
+    ("database_url", "revision"),
+    [("sqlite", "0001"), ("postgresql", "0001"), ("sqlite", "0007")],
+    indirect=["database_url"],
+)
+def test_a_job_that_was_queued_before_an_upgrade_is_run(database_url, revision, tmp_path):
+    job = job_that_is("queued", restore(database_url, revision))
     with Installation(tmp_path, fake=True, database=database_url) as installation:
         assert installation.serve().job(job)["status"] == "done"
