@@ -35,6 +35,7 @@ each_document = pytest.mark.parametrize("document", [JSON, ONNX], ids=["json", "
         '# Slow\nWith {"budget": 3}:\n\n~~~\nDUMP~~~\nAny idea? :-}',
         "[help] Here it is: DUMP\nThanks",
         "DUMP\nThanks",
+        'Is {"format": 1} or ir_version: 9 right in\n```\nDUMP```',
     ],
 )
 def test_text_around_is_ignored_with_a_note(document, message):
@@ -65,6 +66,7 @@ def test_typography_inside_a_valid_file_is_kept():
         (textwrap.indent(JSON.replace('["y"]', '["y",]'), "> "), "line 5, column 21: .*comma"),
         (JSON.replace('"', "'"), "line 2, column 3: .*double quotes"),
         (f"```\n{JSON[:-4]}\n```", "not valid JSON"),
+        (ONNX + '<domain: "d", opset_import: ["": 18]> f (a) => (b) { b = Re', "not valid ONNX text"),
         (JSON * 2, "line 7, column 1: Extra data"),
         (f"Hi\n```\n{ONNX.replace('Exp', 'Epx')}```", "^line 7: .*'Exp'"),
         (ONNX.partition(">\n")[2], "has no header; start it with <ir_version"),

@@ -67,23 +67,21 @@ def read_graph(
     for start, mistake in _MISTAKES.items():
         if data.startswith(start):
             raise InputError(mistake)
-    if kind := _evident_format(data, format):
+    if evident := _evident_format(data, format):
         try:
-            return _read_as(kind, data, name, bindings, folder)
+            return _read_as(evident, data, name, bindings, folder)
         except MalformedError:
-            if data.startswith(_PROTOBUF_START) or not (document := find_document(data, kind)):
+            if not (document := find_document(data, evident)):
                 raise
-    else:
-        document = find_document(data, format)
-    if document:
-        graph = _read_as(document.kind, document.data, name, bindings, folder)
-        return replace(graph, notes=(*document.notes, *graph.notes))
-    if format != "onnx" and (paste := find_paste(data, cast(Language | None, format))):
+    elif format != "onnx" and (paste := find_paste(data, cast(Language | None, format))):
         try:
             return _read_paste(paste, name, bindings)
         except InputError as error:
             raise paste.misencoding() or error from None
-    return _read_as("onnx", data, name, bindings, folder)
+    elif not (document := find_document(data, format)):
+        return _read_as("onnx", data, name, bindings, folder)
+    graph = _read_as(document.format, document.data, name, bindings, folder)
+    return replace(graph, notes=(*document.notes, *graph.notes))
 
 
 def _evident_format(data: bytes, format: str | None) -> str | None:
