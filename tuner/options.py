@@ -18,6 +18,8 @@ from tuner.errors import InputError
 
 PlanName = Literal["best", "unfused", "fused", "tvm", "tvm-reduce", "submitted"]
 Arch = Literal["avx2", "avx512", "neon", "sm_80", "sm_90"]
+_TAKEN_PREFIXES = r"pthread(_\w+)?|timer(fd)?|sem|epoll|memfd|thrd|tss|mtx|cnd|atomic"
+"""As in timer_create and sem_destroy."""
 
 
 class Options(BaseModel):
@@ -67,6 +69,8 @@ class Options(BaseModel):
                 "not_an_identifier",
                 "it must be an ASCII letter, then up to 63 letters, digits or underscores",
             )
+        if value is not None and re.fullmatch(_TAKEN_PREFIXES, value):
+            raise PydanticCustomError("taken", "the C library has functions of the names that it would give")
         return value
 
     @field_validator("fuse", "split", "pattern", mode="before")

@@ -106,7 +106,10 @@ def test_a_named_device_is_taken_at_its_best_unless_arch_asks_for_less(tmp_path)
         ({"arch": "avx2", "target": "cuda"}, "option arch: it is for the target cpu, not cuda"),
         ({"arch": "sm_90", "target": "cpu"}, "option arch: it is for the target cuda, not cpu"),
         ({"arch": "sve"}, "option arch: .*'avx2', 'avx512', 'neon'"),
-        *(({"prefix": bad}, "option prefix") for bad in ("", "_a", "1a", "a b", "a\n", "é", "a;", "a" * 65)),
+        *(
+            ({"prefix": bad}, "option prefix")
+            for bad in ("", "_a", "1a", "a b", "a\n", "é", "a;", "a" * 65, "timer")
+        ),
     ],
 )
 def test_bad_options(options, message):

@@ -22,7 +22,7 @@ ${arrays}
     int code = model_load(&m, argc > 1 ? argv[1] : ".", given, ${given}, stream);
     if (code == MODEL_OK) code = model_run(m, inputs, outputs, stream);
     if (code == MODEL_OK) require(cudaStreamSynchronize(stream)), puts("The model ran.");
-    else fprintf(stderr, "%s: %s\n", model_error_message(code), model_error_detail());
+    else fprintf(stderr, "Error %d: %s\n", code, model_error_detail());
     model_destroy(m);
     return code != MODEL_OK;
 }

@@ -16,7 +16,7 @@ ${arrays}
     int code = model_load(&m, argc > 1 ? argv[1] : ".", ${threads} /* threads */, given, ${given});
     if (code == MODEL_OK) code = model_run(m, inputs, outputs);
     if (code == MODEL_OK) puts("The model ran.");
-    else fprintf(stderr, "%s: %s\n", model_error_message(code), model_error_detail());
+    else fprintf(stderr, "Error %d: %s\n", code, model_error_detail());
     model_destroy(m);
     return code != MODEL_OK;
 }

@@ -1,7 +1,7 @@
 /* The threads that run parallel regions, unless the host gives its own. Candidates are timed on them too.
  *
- * A caller takes a crew for one region, posts a share to each worker, and runs the first itself. It then takes back
- * every share that no worker has started, so a worker that is asleep, descheduled or missing delays nobody.
+ * A caller takes a group of workers for one region, posts a share to each, and runs the first itself. It then takes
+ * back every share that no worker has started, so one that is asleep, descheduled or missing delays nobody.
  */
 #ifndef FT_POOL_H
 #define FT_POOL_H
@@ -15,12 +15,12 @@
 #include <unistd.h>
 
 enum {
-    FT_CREWS = 64,
+    FT_GROUPS = 64,
     FT_YIELD_AFTER_NS = 30000,   /* from then on, a waiting thread gives way to any other that wants its core */
     FT_SLEEP_AFTER_NS = 1000000, /* waking a thread takes tens of microseconds, a few percent of this */
 };
 
-enum { FT_IDLE = 1, FT_POSTED = 2, FT_RUNNING = 4, FT_DISMISSED = 8 };
+enum { FT_IDLE = 1, FT_POSTED = 2, FT_RUNNING = 4, FT_STOPPED = 8 };
 
 typedef struct ft_worker {
     _Alignas(64) int state;
@@ -38,11 +38,11 @@ typedef struct ft_worker {
 /* The workers of one caller at a time. */
 typedef struct {
     _Alignas(64) char is_taken;
-    char is_full; /* the system refused it a thread */
+    char was_refused; /* a thread, by the system */
     ft_worker *workers;
-} ft_crew;
+} ft_group;
 
-static ft_crew ft_crews[FT_CREWS];
+static ft_group ft_groups[FT_GROUPS];
 static size_t ft_cores;
 
 /* The rounding and flushing that a thread has asked for must hold for all its shares, whoever runs them. */
@@ -107,7 +107,7 @@ static int ft_claim(ft_worker *worker, int state) {
 
 static void *ft_work(void *self) {
     ft_worker *const worker = self;
-    while (ft_await(worker, FT_POSTED | FT_DISMISSED) == FT_POSTED)
+    while (ft_await(worker, FT_POSTED | FT_STOPPED) == FT_POSTED)
         if (ft_claim(worker, FT_RUNNING)) {
             if (worker->float_mode != ft_float_mode()) ft_set_float_mode(worker->float_mode);
             worker->task(worker->argument, worker->index);
@@ -134,54 +134,54 @@ static ft_worker *ft_start_worker(size_t index) {
 static int ft_try_to_take(char *is_taken) { return !__atomic_test_and_set(is_taken, __ATOMIC_ACQUIRE); }
 static void ft_give_back(char *is_taken) { __atomic_clear(is_taken, __ATOMIC_RELEASE); }
 
-/* NULL if other callers' crews fill the cores already. */
-static ft_crew *ft_take_crew(size_t threads) {
-    for (size_t n = 0; n < FT_CREWS && (n == 0 || (n + 1) * threads <= ft_cores); n++)
-        if (ft_try_to_take(&ft_crews[n].is_taken)) return &ft_crews[n];
+/* NULL if other callers' groups fill the cores already. */
+static ft_group *ft_take_group(size_t threads) {
+    for (size_t n = 0; n < FT_GROUPS && (n == 0 || (n + 1) * threads <= ft_cores); n++)
+        if (ft_try_to_take(&ft_groups[n].is_taken)) return &ft_groups[n];
     return NULL;
 }
 
 /* An ft_parallel_for. Workers start when they are first needed. */
 static void ft_pool_for(void *context, void (*task)(void *, size_t), void *argument, size_t count) {
     (void)context;
-    ft_crew *const crew = count > 1 ? ft_take_crew(count) : NULL;
-    if (!crew) {
+    ft_group *const group = count > 1 ? ft_take_group(count) : NULL;
+    if (!group) {
         for (size_t index = 0; index < count; index++) task(argument, index);
         return;
     }
     size_t shared = 1;
-    for (ft_worker **link = &crew->workers; shared < count; link = &(*link)->next, shared++) {
-        if (!*link && !crew->is_full) crew->is_full = !(*link = ft_start_worker(shared));
+    for (ft_worker **link = &group->workers; shared < count; link = &(*link)->next, shared++) {
+        if (!*link && !group->was_refused) group->was_refused = !(*link = ft_start_worker(shared));
         if (!*link) break;
         (*link)->task = task, (*link)->argument = argument, (*link)->float_mode = ft_float_mode();
         ft_announce(*link, FT_POSTED);
     }
     task(argument, 0);
     for (size_t index = shared; index < count; index++) task(argument, index);
-    for (ft_worker *worker = crew->workers; worker && worker->index < shared; worker = worker->next)
+    for (ft_worker *worker = group->workers; worker && worker->index < shared; worker = worker->next)
         if (ft_is_in(worker, FT_POSTED) && ft_claim(worker, FT_IDLE)) task(argument, worker->index);
-    for (ft_worker *worker = crew->workers; worker && worker->index < shared; worker = worker->next)
+    for (ft_worker *worker = group->workers; worker && worker->index < shared; worker = worker->next)
         ft_await(worker, FT_IDLE);
-    ft_give_back(&crew->is_taken);
+    ft_give_back(&group->is_taken);
 }
 
-/* Ends the workers, before their code is unloaded at the latest. A crew at work, as one may be at exit, is left. */
-__attribute__((destructor)) static void ft_dismiss_workers(void) {
-    for (ft_crew *crew = ft_crews; crew < ft_crews + FT_CREWS; crew++) {
-        if (!ft_try_to_take(&crew->is_taken)) continue;
-        for (ft_worker *worker; (worker = crew->workers); free(worker)) {
-            crew->workers = worker->next;
-            ft_announce(worker, FT_DISMISSED);
+/* Ends the workers, before their code is unloaded at the latest. A group at work, as one may be at exit, is left. */
+__attribute__((destructor)) static void ft_stop_workers(void) {
+    for (ft_group *group = ft_groups; group < ft_groups + FT_GROUPS; group++) {
+        if (!ft_try_to_take(&group->is_taken)) continue;
+        for (ft_worker *worker; (worker = group->workers); free(worker)) {
+            group->workers = worker->next;
+            ft_announce(worker, FT_STOPPED);
             pthread_join(worker->thread, NULL);
         }
-        crew->is_full = 0;
-        ft_give_back(&crew->is_taken);
+        group->was_refused = 0;
+        ft_give_back(&group->is_taken);
     }
 }
 
 /* A child of fork has neither the workers nor the other callers. */
 static void ft_forget_workers(void) {
-    for (int n = 0; n < FT_CREWS; n++) ft_crews[n] = (ft_crew){0};
+    for (int n = 0; n < FT_GROUPS; n++) ft_groups[n] = (ft_group){0};
 }
 
 __attribute__((constructor)) static void ft_open_pool(void) {

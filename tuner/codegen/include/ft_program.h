@@ -8,7 +8,7 @@
 /* Calls task(argument, n) once for each n below count, on any threads, and returns when all have. */
 typedef void ft_parallel_for(void *context, void (*task)(void *, size_t), void *argument, size_t count);
 
-/* Those who run a kernel. Each of its `threads` shares has `stride` bytes of scratch for its tiles. */
+/* How parallel regions run. Each of the `threads` shares has `stride` bytes of scratch for its tiles. */
 typedef struct {
     char *scratch;
     size_t stride;

@@ -5,10 +5,10 @@
 #if defined(__x86_64__)
 #include <cpuid.h>
 
-/* The name of an instruction set that the kernels were compiled for and this processor lacks, or NULL. */
+/* A sentence that names instructions which the kernels were compiled for and this processor lacks, or NULL. */
 __attribute__((target("no-sse3"), noinline)) static const char *ft_missing_instructions(void) {
-#define FT_REQUIRE(name) \
-    if (!__builtin_cpu_supports(name)) return name;
+#define FT_LACKS(name) "this processor lacks " name ", which the bundle needs: export it with another --arch"
+#define FT_REQUIRE(name) if (!__builtin_cpu_supports(name)) return FT_LACKS(name);
     __builtin_cpu_init();
 #ifdef __AVX512F__
     FT_REQUIRE("avx512f") FT_REQUIRE("avx512dq") FT_REQUIRE("avx512bw") FT_REQUIRE("avx512vl")
@@ -22,7 +22,7 @@ __attribute__((target("no-sse3"), noinline)) static const char *ft_missing_instr
 #ifdef __F16C__
     unsigned a, b, c, d;
     __cpuid(1, a, b, c, d);
-    if (!(c & bit_F16C)) return "f16c";
+    if (!(c & bit_F16C)) return FT_LACKS("f16c");
 #endif
     return NULL;
 }
@@ -84,13 +84,13 @@ static ft_team ft_team_in(const model *m, char *workspace) {
 }
 
 static void ft_leave_pool(model *m) {
-    if (m->uses_pool && !__atomic_sub_fetch(&ft_pool_users, 1, __ATOMIC_ACQ_REL)) ft_dismiss_workers();
+    if (m->uses_pool && !__atomic_sub_fetch(&ft_pool_users, 1, __ATOMIC_ACQ_REL)) ft_stop_workers();
     m->uses_pool = 0;
 }
 
 static int ft_check_host(int threads) {
     const char *const missing = ft_missing_instructions();
-    if (missing) return ft_fail(MODEL_ERROR_PROCESSOR, missing, "this processor lacks these instructions, which the bundle needs");
+    if (missing) return ft_fail(MODEL_ERROR_PROCESSOR, NULL, missing);
     return threads < 1 ? ft_fail(MODEL_ERROR_ARGUMENT, "threads", "it must be at least 1") : MODEL_OK;
 }
 
