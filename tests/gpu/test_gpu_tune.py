@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 
 import tuner
+from tests.bundle.index_bundles import check_lookups
 from tests.bundle.test_bundle import manifest_in, model_in
 from tests.cuda import bundles
 from tuner.graph.builder import GraphBuilder
@@ -37,3 +38,7 @@ def test_a_bundle_binds_constants(gpu, tmp_path):
 
 def test_a_bundle_rounds_to_bfloat16(cupy, tmp_path):
     bundles.check_bfloat16(tmp_path, cupy, target="cuda")
+
+
+def test_a_bundle_checks_indices(cupy, tmp_path):
+    check_lookups(tmp_path, cupy.array, target="cuda")
