@@ -86,6 +86,15 @@ def test_an_image_and_a_mask_on_every_plan():
         assert_same(got, want, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+def test_an_image_is_interpolated_as_in_onnx_runtime(dtype):
+    x = spanning(dtype, 1, 3, 5, 6)
+    graph, want = judged(
+        {"s": "Constant<value_floats=[1.0,1.0,2.0,4.0]>()", "y": 'Resize<mode="linear">(x,,s)'}, x=x
+    )
+    assert_same(run_stages(graph, {"x": x}, np.float32)[1:], want[1:])
+
+
 def test_an_operator_wraps_round_once():
     def define(g, x, w):
         empty = g.add("slice", x, starts=[0], stops=[0])

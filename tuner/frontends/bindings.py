@@ -115,6 +115,13 @@ class Bindings:
             raise InputError(f"--constants: {name!r} is {given}, but the graph has {dtype}{list(shape)}")
         return value
 
+    def other_value(self, name: str, shape: Sequence[int]) -> Array | None:
+        """The same, for a constant of a type that fusetune lacks."""
+        self.ignore_value(name)
+        if (value := self.peek(name)) is not None and list(value.shape) != list(shape):
+            raise InputError(f"--constants: {name!r} has shape {list(value.shape)}, not {list(shape)}")
+        return value
+
     def ignore_value(self, name: str) -> None:
         """For a tensor that no kernel will read."""
         self._idle_values.pop(name, None)

@@ -8,6 +8,7 @@ import numpy as np
 from tuner.errors import InputError
 from tuner.graph.graph import Operation
 from tuner.graph.index_checks import check_operands
+from tuner.graph.operators.logic import converted
 from tuner.graph.tensor import Array, DType, Scalar
 
 _MOST_BYTES = 128 * 2**20
@@ -24,6 +25,16 @@ class Folding:
         if self._bytes + size > _MOST_BYTES:
             raise InputError(f"computing it while reading would take more than {_MOST_BYTES >> 20} MiB")
         self._bytes += int(size)
+
+    def allow(self, size: int) -> None:
+        """So many bytes more, for what is made of values that the file itself holds."""
+        self._bytes -= size
+
+    def cast(self, value: Array, dtype: DType) -> Array:
+        """Of a constant whose type fusetune lacks."""
+        self.reserve(value.size * dtype.size)
+        with np.errstate(all="ignore"):
+            return np.asarray(converted(value, dtype), dtype.numpy)
 
     def results(self, operation: Operation, operands: Iterable[Array]) -> dict[str, Array]:
         """By the names of its outputs."""

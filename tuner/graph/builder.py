@@ -196,6 +196,10 @@ class GraphBuilder:
             checked_shape(tensor.shape)
         return self.include(foreign_operation(name, lack, [*map(self._known, operands)], outputs))
 
+    @property
+    def operations(self) -> list[Operation]:
+        return list(self._operations.values())
+
     def is_input(self, tensor: Tensor) -> bool:
         return tensor in self._inputs
 

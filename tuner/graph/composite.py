@@ -1,7 +1,8 @@
 """Makes one operation of several of our operators, for a source operator that has no namesake here."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from tuner.graph.graph import Operation
 from tuner.graph.operators.draft import Draft
 from tuner.graph.operators.registry import OPERATORS
 from tuner.graph.operators.rules import PRIVATE, checked_shape
+from tuner.graph.rounding import rounds_twice
 from tuner.graph.stage import Kind
 from tuner.graph.tensor import Array, DType, Scalar, Tensor, as_stored
 
@@ -20,6 +22,17 @@ class Composite:
     def __init__(self, name: str) -> None:
         self.name = name
         self.steps: list[Operation] = []
+        self._is_wide = False
+
+    def follow(self, recipe: Callable[..., Any], /, *operands: Any, **attributes: Any) -> Any:
+        """The result of a recipe that takes its steps here. It is rounded once."""
+        result = recipe(*operands, **attributes)
+        if not rounds_twice(self.steps):
+            return result
+        self.steps, self._is_wide = [], True
+        wide = recipe(*map(self._widened, operands), **{k: self._widened(v) for k, v in attributes.items()})
+        self._is_wide = False
+        return self.step("cast", wide, to=result.dtype)
 
     def filled(self, value: Scalar, dtype: DType, shape: Sequence[int] = ()) -> Tensor:
         fill = typed(value, dtype).item()
@@ -34,9 +47,23 @@ class Composite:
         """A number takes the type of the last tensor."""
         dtype = next(each for each in reversed((x, *others)) if isinstance(each, Tensor)).dtype
         inputs = (x, *[each if isinstance(each, Tensor) else self.filled(each, dtype) for each in others])
+        if self._is_wide:  # such as an `out_dtype`, which concerns the last result alone
+            attributes = {k: v.wide if isinstance(v, DType) else v for k, v in attributes.items()}
         draft = Draft(f"{self.name}{PRIVATE}{len(self.steps)}", None, inputs)
         self.steps.append(drafted(OPERATORS[operator], draft, attributes))
         return self.steps[-1].outputs
+
+    def _widened(self, operand: object) -> object:
+        match operand:
+            case tuple():
+                return tuple(map(self._widened, operand))
+            case Tensor(_, shape, dtype, fill) if dtype.is_narrow:
+                return (
+                    self.step("cast", operand, to=dtype.wide)
+                    if fill is None
+                    else self.filled(fill, dtype.wide, shape)
+                )
+        return operand
 
     def operation(self, operator: str, kind: Kind, outputs: Sequence[str]) -> Operation:
         """Of the type `operator`, unless one of its steps is a product, a pool or a reduction of its kind."""

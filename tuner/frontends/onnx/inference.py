@@ -14,7 +14,7 @@ from tuner.frontends.onnx.protos import (
     lack_in_type,
     reads,
 )
-from tuner.frontends.onnx.scope import Opaque, Scope
+from tuner.frontends.onnx.scope import SMALL, Opaque, Scope
 from tuner.graph.tensor import Tensor
 
 Types = Mapping[str, onnx.TypeProto]
@@ -35,7 +35,12 @@ def infer(node: onnx.NodeProto, opsets: Opsets, scope: Scope) -> Types | None:
         return None
     types = {name: scope.type_of(name) for name in reads(node)}
     known = {name: scope.peek(scope.tensors[name]) for name in types}
-    values = {name: numpy_helper.from_array(value) for name, value in known.items() if value is not None}
+    known |= {name: scope.opaque[name].value for name in types if name in scope.opaque}
+    values = {
+        name: numpy_helper.from_array(value)
+        for name, value in known.items()
+        if value is not None and value.size <= SMALL
+    }
     imports = [helper.make_opsetid(*entry) for entry in opsets.items() if 0 < entry[1] < 2**31]
     try:
         schema = onnx.defs.get_schema(node.op_type, version, domain)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Set
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -32,6 +33,7 @@ from tuner.graph.builder import GraphBuilder, blaming, listing, some
 from tuner.graph.foreign import lacks
 from tuner.graph.graph import Graph
 from tuner.graph.operators.rules import checked_shape
+from tuner.graph.tensor import Array
 
 _WEIGHTED = ("BatchNormalization", "Conv", "Gemm", "MatMul")
 _STALE_OUTPUTS_SHOWN = 8
@@ -134,10 +136,19 @@ def _declare_initializers(tensors: Iterable[onnx.TensorProto], scope: Scope, bin
                 value = array_of(tensor, scope.folder) if value is None else value
             scope.constant(tensor.name, value)
         else:
-            declared = helper.make_tensor_type_proto(tensor.data_type, tensor.dims)
-            empty = scope.stand_in(tensor.name, Opaque(declared, f"type {type_name(tensor.data_type)}"))
-            bindings.ignore_value(tensor.name)
-            scope.enter(scope.builder.constant(empty.name, shape=empty.shape, dtype=empty.dtype))
+            scope.opaque_constant(
+                tensor.name, tensor.data_type, tensor.dims, _other_value(tensor, scope, bindings)
+            )
+
+
+def _other_value(tensor: onnx.TensorProto, scope: Scope, bindings: Bindings) -> Array | None:
+    """Of an initializer whose type fusetune lacks. Foreign nodes do without it."""
+    value = bindings.other_value(tensor.name, tensor.dims)
+    with suppress(InputError, KeyError):
+        value = array_of(tensor, scope.folder) if value is None else value
+        scope.folding.allow(2 * value.nbytes)  # to move it, and to cast it
+        return value.astype(helper.tensor_dtype_to_np_dtype(tensor.data_type), copy=False)
+    return None
 
 
 def _check_outputs(graph: onnx.GraphProto, scope: Scope) -> None:

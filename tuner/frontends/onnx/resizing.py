@@ -8,7 +8,7 @@ from tuner.errors import InputError, UnsupportedError
 from tuner.frontends.onnx.node import Node
 from tuner.frontends.recipes.resizing import Rounding, half_up, interpolated, positions, taken
 from tuner.graph.operators.rules import FLOATS, check_types, describe, dimensions
-from tuner.graph.tensor import Array, Tensor
+from tuner.graph.tensor import Array, DType, Tensor
 
 _TRANSFORMS = (
     "half_pixel",
@@ -71,7 +71,10 @@ def resize(node: Node) -> None:
     transform = "asymmetric" if is_old else _one_of(node, "coordinate_transformation_mode", *_TRANSFORMS)
     rounding = _one_of(node, "nearest_mode", *_ROUNDINGS) if mode == "nearest" else ""
     _one_of(node, "antialias", 0)
+    dtype = x.dtype
     if mode == "linear":
+        if dtype.is_narrow and dtype.is_integer:  # float32 holds them, and the result is cut toward zero
+            x = node.as_type(x, DType.FLOAT32)
         check_types(FLOATS, x)
     stretches = {d: each for d, each in _stretches(node, x).items() if each.scale != 1}
     node.take_all()  # the rest concern cubic interpolation and cropping
@@ -85,7 +88,10 @@ def resize(node: Node) -> None:
                 x = interpolated(node, x, d, places)
             else:
                 x = taken(node, x, d, _ROUNDINGS[rounding](places))
-    node.emit("identity", x)
+    if x.dtype is dtype:
+        node.emit("identity", x)
+    else:
+        node.emit("cast", x, to=dtype)
 
 
 def _one_of(node: Node, attribute: str, default: object, *others: object) -> Any:

@@ -10,7 +10,7 @@ import onnx
 from onnx import helper
 
 from tuner.frontends.folding import Folding
-from tuner.frontends.onnx.protos import CODES
+from tuner.frontends.onnx.protos import CODES, type_name
 from tuner.graph.builder import GraphBuilder
 from tuner.graph.graph import Operation
 from tuner.graph.tensor import Array, DType, Scalar, Tensor
@@ -26,6 +26,8 @@ class Opaque(NamedTuple):
 
     type: onnx.TypeProto
     lack: str
+    value: Array | None = None
+    """Of a constant, so that nodes on constants alone can be folded."""
 
 
 class Scope:
@@ -54,6 +56,16 @@ class Scope:
         self._names = set(names)
         self._suffixes: Counter[str] = Counter()
 
+    def apart(self, node: onnx.NodeProto) -> "Scope":
+        """A new scope with the node's operands. Narrow ones have no values there, so none is folded away."""
+        scope = Scope(GraphBuilder("apart"), [*node.input, *node.output], self.folder)
+        scope.unread = self.unread
+        for name in dict.fromkeys(filter(None, node.input)):
+            tensor = self.tensors[name]
+            value = None if tensor.dtype.is_narrow else self.peek(tensor)
+            scope.enter(scope.builder.input(name, tensor.shape, tensor.dtype), value)
+        return scope
+
     def fresh_name(self, stem: str) -> str:
         name = stem
         while name in self._names:
@@ -71,6 +83,11 @@ class Scope:
         """An empty tensor, which keeps the value's place in the graph."""
         self.opaque[name] = opaque
         return Tensor(name, (0,), DType.BOOL)
+
+    def opaque_constant(self, name: str, code: int, shape: Sequence[int], value: Array | None) -> None:
+        declared = helper.make_tensor_type_proto(code, shape)
+        empty = self.stand_in(name, Opaque(declared, f"type {type_name(code)}", value))
+        self.enter(self.builder.constant(name, shape=empty.shape, dtype=empty.dtype))
 
     def type_of(self, name: str) -> onnx.TypeProto:
         if name in self.opaque:

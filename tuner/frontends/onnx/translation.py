@@ -1,6 +1,7 @@
 """Takes each node of a model to operations: by a converter, by its body, or else as a foreign one."""
 
 from collections.abc import Iterable, Sequence
+from copy import copy
 
 import onnx
 
@@ -11,13 +12,14 @@ from tuner.frontends.onnx.bodies import DEFINED_BY_ONNX, Body, LocalFunctions
 from tuner.frontends.onnx.converters import CONVERTERS
 from tuner.frontends.onnx.inference import infer, result_of
 from tuner.frontends.onnx.node import Node
+from tuner.frontends.onnx.other_types import fold, with_float_exponent
 from tuner.frontends.onnx.protos import Opsets, reads
 from tuner.frontends.onnx.scope import Opaque, Scope
 from tuner.frontends.onnx.support import lack_of, standardized
+from tuner.frontends.onnx.widening import Named, between_casts
 from tuner.frontends.order import Wiring, dependency_order
 from tuner.graph.builder import blaming, some
-
-Named = tuple[str, onnx.NodeProto]
+from tuner.graph.rounding import rounds_twice
 
 
 class Translation:
@@ -26,6 +28,7 @@ class Translation:
         self._functions = LocalFunctions(model)
         self._declared = {info.name: info.type for info in (*model.graph.value_info, *model.graph.output)}
         self._count = 0
+        self._is_rehearsal = False
 
     def run(self, nodes: Sequence[Named], outputs: Iterable[str], opsets: Opsets, depth: int = 0) -> None:
         self._count += len(nodes)
@@ -34,11 +37,37 @@ class Translation:
         wirings = [Wiring(name, reads(node), [*filter(None, node.output)]) for name, node in nodes]
         for position in dependency_order(wirings, self._scope.tensors, outputs):
             name, node = nodes[position]
+            if widened := with_float_exponent(name, node, self._scope) or self._widened(name, node, opsets):
+                self.run(widened, filter(None, node.output), opsets, depth + 1)
+                continue
             with blaming(f"node {name!r} ({node.op_type.encode('unicode_escape').decode()})"):
                 body = self._translate(name, node, opsets)
                 inner = self._copies(body, name, node) if body else []
             if body:
                 self.run(inner, filter(None, node.output), body.opsets, depth + 1)
+
+    def _widened(self, name: str, proto: onnx.NodeProto, opsets: Opsets) -> Sequence[Named]:
+        """The node in wide types, between casts, if a rehearsal shows that it would round twice in its own."""
+        scope = self._scope
+        types = {each: scope.tensors[each].dtype for each in proto.input if each}
+        wide = {each: dtype.wide for each, dtype in types.items() if dtype.is_narrow}
+        if not wide or self._is_rehearsal or self._functions.called_by(proto):
+            return []
+        if lack_of(proto, opsets[""], scope):
+            return []
+        rehearsal = copy(self)
+        rehearsal._scope, rehearsal._is_rehearsal = (apart := scope.apart(proto)), True
+        try:
+            rehearsal.run([(name, proto)], (), opsets)
+        except InputError:
+            if proto.op_type not in DEFINED_BY_ONNX or len(types) > 1:
+                return []
+            # MeanVarianceNormalization's function holds float32 constants, whatever the type of its operand.
+            return between_casts(name, proto, scope, wide, dict.fromkeys(proto.output, *types.values()))
+        if not rounds_twice(apart.builder.operations):
+            return []
+        results = {each: apart.tensors[each].dtype for each in proto.output if each}
+        return between_casts(name, proto, scope, wide, results)
 
     def _translate(self, name: str, proto: onnx.NodeProto, opsets: Opsets) -> Body | None:
         """Returns the body that is still to be translated, if the node has one."""
@@ -52,6 +81,8 @@ class Translation:
                 if infer(proto, opsets, self._scope) is None:  # then the fault is the model's
                     raise
                 lack = f"operator {proto.op_type!r} ({error})"
+        elif lack.startswith("type ") and fold(proto, opsets, self._scope):
+            return None
         self._add_foreign(name, proto, opsets, lack)
         return None
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from tuner.frontends.recipes.steps import Operand, Steps
-from tuner.graph.tensor import DType, Tensor
+from tuner.graph.tensor import Tensor
 
 
 def namesakes(names: str) -> dict[str, str]:
@@ -47,7 +47,6 @@ def variance(
     steps: Steps, x: Tensor, mean: Tensor, axes: Sequence[int], keepdims: bool, unbiased: bool = False
 ) -> Tensor:
     deviations = steps.step("sub", x, mean)
-    if x.dtype.is_half:  # the sum may pass the type's range where the mean does not
-        deviations = steps.as_type(deviations, DType.FLOAT32)
+    deviations = steps.as_type(deviations, x.dtype.wide)  # a narrow type may not hold the count
     total = steps.step("sum_square", deviations, axis=axes, keepdims=keepdims)
     return steps.as_type(steps.step("div", total, math.prod(x.shape[d] for d in axes) - unbiased), x.dtype)

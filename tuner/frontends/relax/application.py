@@ -12,6 +12,7 @@ from tuner.frontends.relax.assembly import Assembly
 from tuner.frontends.relax.call import Call
 from tuner.frontends.relax.converters import CONVERTERS
 from tuner.frontends.relax.omitted import Omitted, inferred
+from tuner.frontends.relax.scalars import element_type, lacking
 from tuner.frontends.relax.types import TensorType, Type
 from tuner.frontends.relax.vocabulary import VOCABULARY
 from tuner.graph.tensor import Tensor
@@ -37,6 +38,11 @@ class Applications:
             if cause := VOCABULARY.misspelling(operator):
                 raise InputError(cause)
             return self.foreign(f"operator 'R.{operator}'", (*operands, *attributes.values()), name, declared)
+        match operator, (*operands, *attributes.values()):
+            case "astype", (np.ndarray() as value, dtype):
+                return assembly.literal(name, self._folding.cast(value, element_type(dtype)))
+            case _, arguments if others := [each for each in arguments if isinstance(each, np.ndarray)]:
+                raise lacking(others[0].dtype.name)
         if _omitted(operands, attributes):
             self._infer(operator, converter.arguments(operands, attributes), declared)
             operands = [self._known(each) for each in operands]

@@ -4,15 +4,17 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from tuner.frontends.bindings import Bindings
 from tuner.frontends.limits import check_nodes
 from tuner.frontends.relax.omitted import Inferred, Omitted
-from tuner.frontends.relax.scalars import element_type
+from tuner.frontends.relax.scalars import element_type, lacking
 from tuner.frontends.relax.script import PlacedError
 from tuner.frontends.relax.types import TensorType, Type
 from tuner.graph.builder import GraphBuilder, blaming, some
 from tuner.graph.graph import Graph, Operation
-from tuner.graph.tensor import Array, Tensor
+from tuner.graph.tensor import Array, DType, Tensor
 
 _STEPS_PER_NODE = 4
 """Functions that compute nothing, and tuples of tuples, can still take exponentially long to expand."""
@@ -62,11 +64,15 @@ class Assembly:
             self.count_step()
             if isinstance(part := waiting.pop(), tuple):
                 waiting.extend(reversed(part))
+            elif isinstance(part, np.ndarray):
+                raise lacking(part.dtype.name)
             else:
                 yield part
 
-    def literal(self, name: str, value: Array) -> Tensor:
-        """One number, however far it is broadcast, takes no memory."""
+    def literal(self, name: str, value: Array) -> Tensor | Array:
+        """One number, however far it is broadcast, takes no memory. An array of another type can only be cast."""
+        if value.dtype.name not in set(DType):
+            return value
         if value.size and not any(value.strides):
             return self.builder.constant(name, value[(0,) * value.ndim], shape=value.shape)
         return self.builder.constant(name, value)
@@ -97,6 +103,8 @@ class Assembly:
         if not isinstance(value, Omitted):
             return value
         if value not in self._constants and (given := self.bindings.peek(value.name)) is not None:
+            if given.dtype.name not in set(DType):
+                return self.bindings.other_value(value.name, given.shape)
             return self.constant(value, Inferred(given.shape), given.dtype.name)
         return self._constants.get(value, value)
 

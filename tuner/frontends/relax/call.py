@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from inspect import signature
 from typing import Annotated, Any, TypeVar
 
@@ -34,6 +34,7 @@ class Call(Steps):
         self.notes: list[str] = []
         self.folding = folding
         self._composite, self._declare = Composite(name), declare
+        self.follow = self._composite.follow
 
     @property
     def results(self) -> tuple[Tensor, ...]:
@@ -95,7 +96,7 @@ class Converter:
 
     def __call__(self, call: Call, operands: Sequence[Any], attributes: Mapping[str, Any]) -> Any:
         try:
-            return self._checked(call, *operands, **attributes)
+            return call.follow(partial(self._checked, call), *operands, **attributes)
         except ValidationError as error:
             names, problem = list(self.arguments(operands, attributes)), error.errors()[0]
             where = problem["loc"][0]

@@ -279,7 +279,10 @@ class Frame(Evaluator):
 
     def _keywords(self, node: ast.Call) -> dict[str, Any]:
         given = {str(keyword.arg): self.value(keyword.value) for keyword in node.keywords}
-        return {name: None if value == "void" or value == "" else value for name, value in given.items()}
+        return {
+            name: None if isinstance(value, str) and value in ("void", "") else value
+            for name, value in given.items()
+        }
 
     def _keyword_operands(self, node: ast.Call) -> dict[str, Any]:
         """Of an operator that we lack. Its other attributes need not be readable."""

@@ -12,6 +12,7 @@ from tuner.graph.builder import typed
 from tuner.graph.operators.rules import check_rank, checked_shape
 from tuner.graph.tensor import Array
 
+_OTHER_TYPES = ("float64", "uint32", "uint64")
 _SIGNATURES = {
     "const": ("value", "dtype"),
     "array": ("value", "dtype"),
@@ -36,8 +37,8 @@ def constant_array(evaluator: Evaluator, call: ast.Call, dtype: str | None = Non
             numbers = np.asarray(float(called(call) == "ones"))
         case _:
             raise InputError("a constant needs a value")
-    natural = {"b": "bool", "i": "int32"}.get(numbers.dtype.kind, "float32")
-    array = typed(numbers, element_type(dtype or natural))
+    dtype = dtype or {"b": "bool", "i": "int32"}.get(numbers.dtype.kind, "float32")
+    array = numbers.astype(dtype) if dtype in _OTHER_TYPES else typed(numbers, element_type(dtype))
     if "shape" not in given:
         return array
     sizes = evaluator.sizes(given["shape"]) or ()

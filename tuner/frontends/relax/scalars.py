@@ -26,8 +26,12 @@ def element_type(name: object) -> DType:
     if not isinstance(name, str):
         raise InputError('a type must be a name, such as "float32"')
     if name not in list(DType):
-        raise InputError(f"type {name} is not supported; use {', '.join(DType)}")
+        raise lacking(name)
     return DType(name)
+
+
+def lacking(name: str) -> InputError:
+    return InputError(f"type {name} is not supported; use {', '.join(DType)}")
 
 
 def inner_type(name: str | None) -> DType:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -53,6 +54,13 @@ class Conversion:
                 self._values[node] = operands[0][index]
             case Application() if node.operator in ANNOTATIONS and len(operands) == 1:
                 self._values[node] = operands[0]
+            case Application(operator="cast", operands=[Input() | Constant() as source]) if (
+                source in self._sources.others and node.attributes.get("dtype") in list(DType)
+            ):
+                with _blaming(node):
+                    self._values[node] = self._sources.cast(
+                        node.name, source, DType(str(node.attributes["dtype"]))
+                    )
             case Application() if (
                 node.operator in MOVES and len(operands) == 1 and isinstance(operands[0], Untyped)
             ):
@@ -132,7 +140,7 @@ class Conversion:
         attributes = converter.complete_attributes(given)
         operands = self._operands(converter, values, attributes)
         call = Call(node.name, node.type, self._sources)
-        result = cast(Result, converter.define(call, *operands, **attributes))
+        result = cast(Result, call.follow(partial(converter.define, call), *operands, **attributes))
         if isinstance(result, np.ndarray):
             return self._sources.constant(node.name, result)
         if isinstance(result, tuple):

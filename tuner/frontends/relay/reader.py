@@ -66,7 +66,8 @@ def _read(paste: Paste, builder: GraphBuilder, bindings: Bindings) -> Graph:
 
     for group in (*annotated_regions(program.nodes), *program.kernels):
         builder.group([node.name for node in group if isinstance(node, Application)])
-    if unused := [node.name for node in arguments if node not in sources.tensors]:
+    typed = {*sources.tensors, *sources.others}
+    if unused := [node.name for node in arguments if node not in typed]:
         builder.note(f"dropped arguments that have no type and no use: {some(unused)}")
     bindings.account(builder)
     return _in_order(builder.finish(*outputs), arguments)

@@ -22,17 +22,35 @@ class Sources:
         self.tensors: dict[Source, Tensor] = {}
         self.known: dict[Tensor, Array] = {}
         """Small integer constants, which may be shapes, and what was folded."""
+        self.others: dict[Source, TensorType] = {}
+        """Constants of types that fusetune lacks. They can only be cast."""
 
     def declare_typed(self, sources: Iterable[Source]) -> None:
         """The others wait for an operator to tell their shapes."""
         types = {source: type for source in sources if (type := self._type_of(source))}
         self._bindings.require_dims([(each.name, symbolic(type)) for each, type in types.items()])
         for source, type in types.items():
-            self._declare(source, type)
+            if type.dtype in set(DType) or (isinstance(source, Input) and self._value_of(source) is None):
+                self._declare(source, type)
+            else:
+                self.others[source] = type
+                self.folding.allow(0 if (value := self._value_of(source)) is None else value.nbytes)
+
+    def cast(self, name: str, source: Source, dtype: DType) -> Tensor:
+        """Of one of `others`."""
+        shape = self.sizes(source.name, self.others[source])
+        self._bindings.other_value(source.name, shape)
+        if (value := self._value_of(source)) is None:
+            return self._builder.constant(
+                name, self._bindings.value(name, shape, dtype), shape=shape, dtype=dtype
+            )
+        return self.constant(name, self.folding.cast(value, dtype))
 
     def infer(
         self, source: Source, shape: Sequence[int | None] | None, dtype: DType = DType.FLOAT32
     ) -> Tensor:
+        if source in self.others:
+            raise _lack(source, self.others[source])
         if source not in self.tensors:
             if shape is None:
                 raise Fault(source.at, f"the shape of {source.name!r} is not given; {_advice(source)}")
@@ -63,9 +81,7 @@ class Sources:
 
     def _declare(self, source: Source, type: TensorType) -> Tensor:
         if type.dtype not in set(DType):
-            raise Fault(
-                source.at, f"{source.name!r} is {type.dtype}, which is not supported; use {', '.join(DType)}"
-            )
+            raise _lack(source, type)
         name, shape, dtype = source.name, self.sizes(source.name, type), DType(type.dtype)
         value = self._value_of(source)
         if isinstance(source, Input):
@@ -81,6 +97,12 @@ class Sources:
 
 def symbolic(type: TensorType) -> list[int | str]:
     return ["?" if size is None else size for size in type.shape]
+
+
+def _lack(source: Source, type: TensorType) -> Fault:
+    return Fault(
+        source.at, f"{source.name!r} is {type.dtype}, which is not supported; use {', '.join(DType)}"
+    )
 
 
 def _advice(source: Source) -> str:
