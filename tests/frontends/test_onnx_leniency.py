@@ -10,7 +10,7 @@ from tuner.errors import InputError
 from tuner.frontends import read_graph
 
 CONSTANTS = """float[4] w = {1, 2, 3, 4}, float two = {2}, float tiny = {0.001}, int64[2] first = {0, -4},
-    float[2] ones = {1, 1}, float[2] scales = {1.4, 2}"""
+    float[2] ones = {1, 1}, float[2] scales = {1.4, 2}, double[0] roi = {}, double ratio = {0.5}"""
 
 
 def body(statements, opset=18):
@@ -28,6 +28,7 @@ def body(statements, opset=18):
         (18, "y = MeanVarianceNormalization(x)"),
         (6, "a = Relu(x) y = MatMul(a, w)"),
         (18, "y = ai.onnx.Relu<__origin = 1>(a) a = Neg(x) unused = Hardmax(x)"),
+        (18, "a = Dropout(x, ratio) y = Resize<axes = [2, 3]>(a, roi, scales)"),
         (18, "y = Squeeze(x, first)"),
         (13, "y = ReduceMean<axes = [1, -3]>(x)"),
         (18, "y, unused = MaxPool<kernel_shape = [2, 2]>(x)"),

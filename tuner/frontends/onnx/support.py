@@ -15,6 +15,8 @@ _FORERUNNERS = {
     "ThresholdedRelu": ("ThresholdedRelu", 10),
 }
 """What ONNX Runtime reads and writes at any opset, each with the standard's name for it and its first opset."""
+_IDLE_OPERANDS = (("Dropout", 1), ("Resize", 1))
+"""The ratio and the region to crop. No mode that is read uses them, so they may have any type."""
 
 
 def standardized(node: onnx.NodeProto, opsets: Opsets, scope: Scope) -> tuple[onnx.NodeProto, Opsets]:
@@ -40,8 +42,8 @@ def lack_of(node: onnx.NodeProto, opset: int, scope: Scope) -> str | None:
         return f"operator {node.op_type!r} before its opset (the model's is {opset})"
     if opset < OLDEST_OPSET and onnx.defs.get_schema(node.op_type, OLDEST_OPSET).since_version > opset:
         return f"operator {node.op_type!r} as it was before opset {OLDEST_OPSET} (the model's is {opset})"
-    for name in node.input:
-        if name in scope.opaque:
+    for position, name in enumerate(node.input):
+        if name in scope.opaque and (node.op_type, position) not in _IDLE_OPERANDS:
             return scope.opaque[name].lack
     for attribute in node.attribute:
         if attribute.name in ("to", "softmax_precision") and attribute.type == onnx.AttributeProto.INT:
