@@ -1,5 +1,6 @@
 """Which part of a message is the dump, and which of the code before it counts."""
 
+import re
 import textwrap
 
 import numpy as np
@@ -157,3 +158,34 @@ def test_settings_of_the_function_that_holds_the_module():
 def test_a_setting_that_may_have_changed_is_asked_for(change):
     with pytest.raises(InputError, match="--dim N="):
         read(f"N = 2\n{change}\n{SIZED}")
+
+
+MODULE = """@I.ir_module
+class Net:
+    @T.prim_func
+    def double(A: T.Buffer((4,), "float32"), B: T.Buffer((4,), "float32")):
+        for i in range(4):
+            B[i] = A[i] * T.float32(2)
+
+    @R.function
+    def main(
+        x: R.Tensor((4,), "float32"),
+    ):
+        cls = Net
+        y = R.call_tir(cls.double, (x,), R.Tensor((4,), "float32"))
+        return R.negative(y)
+"""
+
+
+@pytest.mark.parametrize("lost", ["@", "@I", "@[TR]", "@[IT]"])
+@pytest.mark.parametrize("message", ["DUMP", "Hi\n```\nDUMP```", "Before:\n\nDUMP\nAfter:\nDUMP"])
+def test_a_module_that_has_lost_its_decorators(lost, message):
+    text = message.replace("DUMP", re.sub(rf" *{lost}.*\n", "", MODULE))
+    for each in (text, re.sub(r"(?m)^ +", "", text)):
+        assert outputs(read(each), x=np.float32([0, 1, 2, 3]))[0].tolist() == [0, -2, -4, -6]
+
+
+def test_a_function_without_a_decorator_is_read_unless_it_is_a_quotation():
+    bare = RELAX.removeprefix("@R.function\n")
+    assert names(read(bare)) == ["exp"]
+    assert names(read(f"Why is\n{bare.replace('exp', 'tanh')}not this?\n{RELAX}")) == ["exp"]

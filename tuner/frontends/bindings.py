@@ -42,7 +42,7 @@ class Bindings:
     ) -> None:
         """Names every unbound dimension of these tensors at once.
 
-        A name that is not bound takes the size of the first place that has it and is, or else its default.
+        A name that the user has not bound takes its size from a bound place that has it, or else its default.
         """
         for tensor, shape in shapes:
             for axis, size in enumerate(shape):
@@ -65,7 +65,8 @@ class Bindings:
         """What the user has yet to bind. A dimension with no real name goes by its place."""
         sizes = enumerate(self._sizes(tensor, shape))
         symbols = [(axis, size) for axis, size in sizes if isinstance(size, str)]
-        return [*{place(tensor, axis) if name.lower() in _NAMELESS else name: 0 for axis, name in symbols}]
+        names = (place(tensor, axis) if name.lower() in _NAMELESS else name for axis, name in symbols)
+        return list(dict.fromkeys(names))
 
     def shape(self, tensor: str, shape: SymbolicShape) -> list[int]:
         self.require_dims([(tensor, shape)])

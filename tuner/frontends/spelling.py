@@ -6,6 +6,8 @@ from difflib import SequenceMatcher, get_close_matches
 _LONGEST_NAME = 80
 _SHORTEST_ABBREVIATION = 6
 _ROOM_FOR_TWO_SLIPS = 8
+_NO_SLIPS = ("celu", "elu", "gelu", "relu6", "selu", "silu")
+"""Activations that are a letter apart. Where a format lacks one, its forks add it."""
 
 
 class Vocabulary:
@@ -26,6 +28,8 @@ class Vocabulary:
         stem = _stem(name)
         if stem in self._by_stem:
             return self._by_stem[stem]
+        if stem in _NO_SLIPS:
+            return None
         near = [
             *[
                 (_slips(stem, each), self._by_stem[each])

@@ -149,8 +149,8 @@ def _sizes(name: str, declared: Type) -> Iterator[tuple[str, SymbolicShape]]:
         case ScalarType(size):
             yield name, [name if size is None else size]
         case tuple():
-            for part in declared:
-                yield from _sizes(name, part)
+            for number, part in enumerate(declared):
+                yield from _sizes(f"{name}.{number}", part)
 
 
 def _bind_symbols(evaluator: Evaluator, shapes: list[tuple[str, SymbolicShape]], bindings: Bindings) -> None:
