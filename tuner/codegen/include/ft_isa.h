@@ -83,6 +83,9 @@ FT_INLINE int ft_any(vb32 mask) {
     return __builtin_ia32_cvtd2mask512(mask);
 #elif FT_AVX2
     return __builtin_ia32_movmskps256((vf32)mask);
+#elif FT_NEON
+    __asm__("umaxp %0.4s, %0.4s, %0.4s" : "+w"(mask));
+    return ((ft_piece)mask)[0] != 0;
 #else
     b32 any = 0;
     FT_EACH_LANE(any |= mask[lane]);
@@ -112,7 +115,11 @@ FT_INLINE vf32 ft_fma_vf32(vf32 a, vf32 b, vf32 c) {
     return __builtin_ia32_vfmaddps512_mask(a, b, c, FT_ALL_LANES, FT_CURRENT_ROUNDING);
 #elif FT_AVX2
     return __builtin_ia32_vfmaddps256(a, b, c);
-#elif FT_NEON && !__clang__
+#elif FT_NEON && __clang__
+    typedef FT_VECTOR_OF(int8_t, 16) bytes;
+    enum { four_floats = 41 }; /* the builtin takes its operands' type as a number */
+    return (vf32)__builtin_neon_vfmaq_v((bytes)c, (bytes)a, (bytes)b, four_floats);
+#elif FT_NEON
     return __builtin_aarch64_fmav4sf(a, b, c);
 #else
     return (vf32){FT_EACH_LANE(ft_fma_f32(a[lane], b[lane], c[lane]))};
