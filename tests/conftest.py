@@ -17,6 +17,15 @@ def pytest_configure():
     signal.signal(signal.SIGINT, signal.default_int_handler)
     # The tuner's caches hold millions of objects by the end, and each full collection visits them all.
     gc.set_threshold(50_000, 20, 20)
+    _describe_every_host_alike()
+
+
+def _describe_every_host_alike():
+    """Schedules and searches follow a machine's caches and cores, and no test's outcome may."""
+    from tuner.measure import host
+
+    host._caches = lambda: (32 << 10, 1 << 20, 16 << 20)
+    host.allowed_cores = lambda: 2
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,5 +1,7 @@
 """Runs whole NEON programs under QEMU."""
 
+import os
+import shutil
 import subprocess
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,6 +15,7 @@ from tuner.target.cpus import nominal_cpu
 
 NEON = nominal_cpu("neon", 3)
 GCC, CLANG = ("aarch64-linux-gnu-gcc",), ("clang", "--target=aarch64-linux-gnu")
+NEONS = [NEON] if os.environ.get("CI") or all(map(shutil.which, (*GCC, "qemu-aarch64"))) else []
 DRIVER = Path(__file__).with_suffix(".c")
 
 
@@ -36,7 +39,9 @@ def _outputs(executable, program, feeds):
         ["qemu-aarch64", executable, *map(str, (*numbers, *sizes))],
         input=b"".join(np.array(feeds[tensor.name], tensor.dtype.numpy).tobytes() for tensor in given),
     )
-    parts = np.split(np.frombuffer(content, np.uint8), np.cumsum([tensor.bytes for tensor in program.outputs]))
+    parts = np.split(
+        np.frombuffer(content, np.uint8), np.cumsum([tensor.bytes for tensor in program.outputs])
+    )
     return [
         part.copy().view(tensor.dtype.numpy).reshape(tensor.shape)
         for tensor, part in zip(program.outputs, parts, strict=False)

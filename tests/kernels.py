@@ -8,9 +8,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+import pytest
 
 from tests.cuda import executor
 from tests.cuda.programs import run_on_executor
+from tests.emulated import NEON, run_on_neon
 from tuner.codegen.c import CANDIDATE, print_candidates
 from tuner.fusion.dataflow import Dataflow
 from tuner.fusion.plan import Plan
@@ -27,6 +29,7 @@ from tuner.options import Options
 from tuner.search.planner import Planner
 from tuner.search.site import Site
 from tuner.settings import Settings
+from tuner.target.cpus import nominal_cpu
 from tuner.target.device import GpuLimits
 from tuner.target.gpus import ARCHITECTURES
 
@@ -34,6 +37,12 @@ from tuner.target.gpus import ARCHITECTURES
 SMALL_CACHES = {"l1_bytes": 1 << 10, "l2_bytes": 1 << 13, "l3_bytes": 1 << 15}
 DEVICES = [describe_host(3, isa) for isa in host_instruction_sets()]
 DEVICE = DEVICES[0]
+VECTOR_DEVICES = DEVICES[:-1] or DEVICES
+"""Without the lane-by-lane form, unless it is all that this host runs."""
+CPUS = [nominal_cpu(arch, 2) for arch in ("avx2", "avx512", "neon")]
+"""The same on every host, for tests that count or compare code. Those that run it take DEVICES."""
+AVX2, AVX512, _ = CPUS
+on_each_cpu = pytest.mark.parametrize("cpu", CPUS, ids=lambda cpu: cpu.isa)
 # With few multiprocessors, small graphs meet grids that stride.
 GPU = ARCHITECTURES["sm_90"]
 SMALL_GPU = GPU.model_copy(update={"threads": 1, "limits": GpuLimits(threads_per_multiprocessor=256)})
@@ -55,7 +64,7 @@ def harness():
 
 def planner_of(graph, **options):
     flow = Dataflow(graph)
-    return Planner(flow, Site.described(Options(**options or {"threads": 2})).costs(flow))
+    return Planner(flow, Site.described(Options(**options or {"arch": "avx2", "threads": 2})).costs(flow))
 
 
 def named_groups(plan):
@@ -110,7 +119,9 @@ def program_of_call(call, schedule, device=DEVICE):
 
 
 def run(program, feeds, device=DEVICE):
-    """The outputs, from this process or from the CUDA executor."""
+    """The outputs, from this process, QEMU or the CUDA executor."""
+    if device is NEON:
+        return run_on_neon(program, feeds)[0]
     if device.target == "cuda":
         return run_on_executor(program, feeds)[0]
 
@@ -133,10 +144,10 @@ def run(program, feeds, device=DEVICE):
     return outputs
 
 
-def on_every_plan(graph, **feeds):
+def on_every_plan(graph, cpus=DEVICES, /, **feeds):
     """The outputs on both targets: under each plan's default schedules, then the fused plan's random ones."""
     feeds = {**graph.values, **feeds}
-    for devices in filter(None, (DEVICES, GPUS)):
+    for devices in filter(None, (cpus, GPUS)):
         planner = planner_of(graph, **{"arch": "sm_90"} if devices is GPUS else {"threads": DEVICE.threads})
         first = planner.costs.device
         plans = {tuple(plan.calls): plan for plan in (planner.cheapest(), *planner.baselines.values())}
@@ -150,9 +161,10 @@ def on_every_plan(graph, **feeds):
 
 
 def on_the_main_plans(graph, feeds):
-    """The outputs on the CPU, under default schedules."""
-    planner = planner_of(graph, threads=DEVICE.threads)
-    device = planner.costs.device
+    """The outputs on the CPU, under default schedules. The plans take turns among its instruction sets."""
+    planner = planner_of(graph)
     fixed = (plan for name, plan in planner.baselines.items() if name in ("unfused", "fused", "submitted"))
-    for plan in {tuple(plan.calls): plan for plan in (planner.cheapest(), *fixed)}.values():
+    plans = {tuple(plan.calls): plan for plan in (planner.cheapest(), *fixed)}.values()
+    for turn, plan in enumerate(plans, len(graph.operations)):
+        device = VECTOR_DEVICES[turn % len(VECTOR_DEVICES)]
         yield run(program_of(plan, device), feeds, device)

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from tests.kernels import DEVICE, GPU, random_plan
+from tests.kernels import CPUS, GPU, on_each_cpu, random_plan
 from tests.random_graphs import random_graph
 from tuner.cost.kernel_features import kernel_features
 from tuner.cost.schedule_features import schedule_features
@@ -31,12 +31,13 @@ def test_rows_and_then_columns_do_not_divide():
     assert sketch.tasks.most == 1 or sketch.tasks.unshared > 0.2 * sketch.instructions.done
 
 
-def test_a_gather_recomputes_each_row_that_it_takes():
+@on_each_cpu
+def test_a_gather_recomputes_each_row_that_it_takes(cpu):
     sketch = sketched(
         lambda g: g.add("gather", g.add("erf", g.input("x", [8, 64])), g.input("i", [800], "int64"))
     )
     assert sketch.instructions.work["t0"] == 100 * 8 * 64 * (26 + 2)
-    assert sketch.recomputation(DEVICE) > 4
+    assert sketch.recomputation(cpu) > 4
 
 
 def test_a_second_convolution_needs_a_halo_of_the_first():
@@ -62,7 +63,7 @@ def test_moves_are_told_apart():
 def test_every_kernel_has_finite_features(seed):
     chance = random.Random(seed)
     for call in random_plan(Dataflow(random_graph(chance, 8)), chance).calls:
-        for device in (DEVICE, GPU):
+        for device in (CPUS[seed % len(CPUS)], GPU):
             draft = space_of(call.kernel, device).default
             features = (
                 *kernel_features(call.kernel, device),

@@ -8,7 +8,19 @@ from pathlib import Path
 import pytest
 
 import tuner
-from tests.kernels import DEVICE, DEVICES, GPU, GPUS, planner_of, program_of, random_schedule, run
+from tests.kernels import (
+    AVX512,
+    CPUS,
+    DEVICE,
+    DEVICES,
+    GPU,
+    GPUS,
+    on_each_cpu,
+    planner_of,
+    program_of,
+    random_schedule,
+    run,
+)
 from tuner.codegen import c, cuda
 from tuner.fusion.dataflow import Dataflow
 from tuner.graph.builder import GraphBuilder
@@ -23,12 +35,8 @@ from tuner.lowering.regions import regions
 from tuner.lowering.schedule import Schedule
 from tuner.lowering.space import space_of
 from tuner.lowering.statements import For, Let, Parallel
-from tuner.measure.host import describe_host
 from tuner.measure.sample import Sample
 from tuner.search.kin import carried_over, in_form
-from tuner.target.isa import INSTRUCTION_SETS
-
-AVX512 = describe_host(2, INSTRUCTION_SETS[0]).model_copy(update={"l1_bytes": 32 << 10, "l2_bytes": 1 << 20})
 
 
 def conv(g, x, filters, size, **attributes):
@@ -86,7 +94,7 @@ def kernel_of(define):
     return flow.call(frozenset(range(len(flow.units)))).kernel
 
 
-def routine_of(define, device=AVX512, **forced):
+def routine_of(define, device, **forced):
     kernel = kernel_of(define)
     space = space_of(kernel, device)
     return lower(kernel, (space.draft(forced) if forced else space.starts[0]).schedule, device.lanes)
@@ -149,42 +157,49 @@ def test_a_sweep_with_a_ragged_last_block(define, forced, device):
     assert_right(plan, device, lambda _: schedule)
 
 
+@on_each_cpu
 @pytest.mark.parametrize("define", [matmul, partial(two_convs, shape=(1, 64, 30, 30), filters=64, padding=1)])
-def test_the_hot_loop_is_a_register_tile_over_whole_vectors(define):
-    ops = hot_loop(routine_of(define).body)
+def test_the_hot_loop_is_a_register_tile_over_whole_vectors(define, cpu):
+    ops = hot_loop(routine_of(define, cpu).body)
     assert set(ops) == {"load", "splat", "fma"}
-    assert 16 <= ops.count("fma") <= 28 and ops.count("load") < 0.7 * ops.count("fma")
+    assert cpu.registers // 2 <= ops.count("fma") <= cpu.registers - 4 and ops.count(
+        "load"
+    ) < 0.7 * ops.count("fma")
 
 
-def test_a_constant_is_packed_at_load_and_an_input_in_each_run():
+@on_each_cpu
+def test_a_constant_is_packed_at_load_and_an_input_in_each_run(cpu):
     constant, given = (
-        routine_of(partial(matmul, columns=1024, constant=is_so), vector="i1", order=("i1", "i0"))
+        routine_of(partial(matmul, columns=1024, constant=is_so), cpu, vector="i1", order=("i1", "i0"))
         for is_so in (True, False)
     )
     assert (len(constant.setup), constant.scratch_bytes) == (1, 0)
     assert not given.setup and given.scratch_bytes
 
 
-def test_lanes_along_filters_store_rows_of_pixels():
-    plan = planner_of(graph_of(lambda g: conv(g, g.input("x", [1, 64, 16, 16]), 64, 3))).baselines["fused"]
-    direct = program_of(plan, AVX512, lambda kernel: space_of(kernel, AVX512).starts_of(())[0].schedule)
+@on_each_cpu
+def test_lanes_along_filters_store_rows_of_pixels(cpu):
+    plan = planner_of(graph_of(lambda g: conv(g, g.input("x", [1, 64, 26, 26]), 64, 3))).baselines["fused"]
+    direct = program_of(plan, cpu, lambda kernel: space_of(kernel, cpu).starts_of(())[0].schedule)
     source = c.print_model(direct)["model.c"]
     assert "ft_zip_low" in source and "strided" not in source
 
 
+@on_each_cpu
 @pytest.mark.parametrize("padding", [0, 1])
-def test_a_tile_holds_only_its_block_and_halo(padding):
+def test_a_tile_holds_only_its_block_and_halo(padding, cpu):
     define = partial(two_convs, shape=(1, 32, 56, 56), filters=32, padding=padding)
     whole = {f"block.i{number}": size for number, size in ((0, 32), (2, 52 + 4 * padding))}
-    routine = routine_of(define, **whole, **{"block.i1": 8})
+    routine = routine_of(define, cpu, **whole, **{"block.i1": 8})
     hidden_row = 32 * (54 + 4 * padding) * 4
     # With padding, the input is a tile as well, and its halo is that of both convs.
     assert 3 * hidden_row <= routine.scratch_bytes <= (8 + 2 + padding * (8 + 4)) * hidden_row + 128
 
 
-def test_online_attention_never_holds_a_row_of_scores():
+@on_each_cpu
+def test_online_attention_never_holds_a_row_of_scores(cpu):
     keys = 1 << 16
-    routine = routine_of(partial(attention, queries=8, keys=keys, depth=16), rewrites=("online/128",))
+    routine = routine_of(partial(attention, queries=8, keys=keys, depth=16), cpu, rewrites=("online/128",))
     assert routine.scratch_bytes < 4 * keys // 8
 
 
@@ -234,9 +249,10 @@ def test_the_walkthrough_shows_the_schedule_and_the_kernel_that_are_generated():
         assert line.strip() == "..." or line.strip() in source, line  # in order, since `in` consumes `source`
 
 
-def test_a_chain_with_one_row_is_expected_to_lose():
+@on_each_cpu
+def test_a_chain_with_one_row_is_expected_to_lose(cpu):
     graph = tuner.load_graph(Path(__file__).parents[2] / "examples/mlp_one_row.json")
-    assert tuner.predict(graph, threads=2).plans["best"].groups == [["up", "relu"], ["down"]]
+    assert tuner.predict(graph, arch=cpu.isa, threads=2).plans["best"].groups == [["up", "relu"], ["down"]]
 
 
 def test_a_guard_does_not_cut_the_step_that_shares_a_running_maximum():
@@ -250,14 +266,15 @@ def test_a_guard_does_not_cut_the_step_that_shares_a_running_maximum():
     assert_right(plan, DEVICE, lambda _: schedule)
 
 
-def test_a_tile_also_serves_the_ends_of_sparse_rows():
+@on_each_cpu
+def test_a_tile_also_serves_the_ends_of_sparse_rows(cpu):
     def computed_offsets(g):
         offsets = g.add("cast", g.input("indptr", [33], "int64"), to="int32")
         matrix = g.input("data", [90]), g.input("indices", [90], "int32"), offsets
         ends = g.add("cast", g.add("slice", offsets, starts=[1], stops=[33]), to="float32")
         return g.add("mul", g.add("sparse_dense", g.input("x", [40, 24]), *matrix), ends)
 
-    root = start_nests(kernel_of(computed_offsets), Placements(Schedule(tiles={"t0": 0}), DEVICE.lanes))
+    root = start_nests(kernel_of(computed_offsets), Placements(Schedule(tiles={"t0": 0}), cpu.lanes))
     assert {read.tensor.name[:2] for read in find(Load, root)} == {"in"}
 
 
@@ -268,7 +285,7 @@ def test_a_fetch_that_stops_varying_in_a_tail_stays_inside_its_tile():
     assert region.shape == (2,) and substitute(region.local(read)[0], {i: Axis("lane", 4) + 32}).within(0, 1)
 
 
-@pytest.mark.parametrize("device", [DEVICE, GPU], ids=lambda device: device.target)
+@pytest.mark.parametrize("device", [*CPUS, GPU], ids=lambda device: device.isa)
 @pytest.mark.parametrize("form", [(), ("fold",)])
 def test_a_borrowed_schedule_keeps_its_packing_and_sweeps(form, device):
     def normalized(g):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.kernels import planner_of, program_of, program_of_call
+from tests.kernels import AVX2, on_each_cpu, planner_of, program_of, program_of_call
 from tuner.codegen.c import print_model
 from tuner.graph.builder import GraphBuilder
 from tuner.lowering.lower import lower
@@ -13,19 +13,6 @@ from tuner.lowering.outline import outline
 from tuner.lowering.schedule import Schedule
 from tuner.lowering.space import space_of
 from tuner.lowering.statements import For, Let, Parallel
-from tuner.target.device import Device
-
-AVX2 = Device(
-    name="any",
-    isa="avx2",
-    flags=(),
-    lanes=8,
-    registers=16,
-    l1_bytes=2**15,
-    l2_bytes=2**19,
-    l3_bytes=2**25,
-    threads=2,
-)
 
 
 def fused_call(define, *shapes):
@@ -42,9 +29,9 @@ def innermost_loops(statements):
             yield from inner or [[let.op for let in statement.body if isinstance(let, Let)]]
 
 
-def default_loops(call):
-    schedule = space_of(call.kernel, AVX2).starts[0].schedule
-    return list(innermost_loops(lower(call.kernel, schedule, AVX2.lanes).body))
+def default_loops(call, cpu):
+    schedule = space_of(call.kernel, cpu).starts[0].schedule
+    return list(innermost_loops(lower(call.kernel, schedule, cpu.lanes).body))
 
 
 def costly_producer(g, x, w):
@@ -61,21 +48,24 @@ def softmax(g, x):
     return [g.add("softmax", x, name="weights")]
 
 
-def test_siblings_share_one_read():
+@on_each_cpu
+def test_siblings_share_one_read(cpu):
     call = fused_call(lambda g, x: [g.add("sum", x, axis=1), g.add("max", x, axis=1)], (9, 640))
-    (loop,) = default_loops(call)
+    (loop,) = default_loops(call, cpu)
     assert loop.count("load") == loop.count("add") == loop.count("max")
 
 
-def test_a_register_tile_reuses_its_loads():
+@on_each_cpu
+def test_a_register_tile_reuses_its_loads(cpu):
     call = fused_call(lambda g, a, b: [g.add("sum", g.add("mul", a, b), axis=1)], (64, 48, 1), (48, 64))
     schedule = Schedule(vectors=("i1",), unroll={"i0": 4, "i1": 2})
-    (loop,) = innermost_loops(lower(call.kernel, schedule, 8).body)
+    (loop,) = innermost_loops(lower(call.kernel, schedule, cpu.lanes).body)
     assert (loop.count("fma"), loop.count("load")) == (4 * 2, 4 + 2)
 
 
-def test_a_costly_producer_is_tiled_by_default():
-    loops = default_loops(fused_call(costly_producer, (64, 64), (64, 64)))
+@on_each_cpu
+def test_a_costly_producer_is_tiled_by_default(cpu):
+    loops = default_loops(fused_call(costly_producer, (64, 64), (64, 64)), cpu)
     assert any("tanh" in loop for loop in loops)
     assert not any("tanh" in loop and "max" in loop for loop in loops)
 
@@ -85,17 +75,19 @@ def test_axes_walked_together_become_one():
     assert [axis.extent for axis in outline(call.kernel).axes] == [5, 21]
 
 
-def test_pieces_of_a_concatenation_test_no_guard():
+@on_each_cpu
+def test_pieces_of_a_concatenation_test_no_guard(cpu):
     call = fused_call(lambda g, a, b: [g.add("concat", g.add("exp", a), b, axis=1)], (9, 100), (9, 70))
-    assert {op for loop in default_loops(call) for op in loop} == {"load", "exp"}
+    assert {op for loop in default_loops(call, cpu) for op in loop} == {"load", "exp"}
 
 
-def test_dead_intermediates_give_their_memory_back():
+@on_each_cpu
+def test_dead_intermediates_give_their_memory_back(cpu):
     g = GraphBuilder("chain")
     x = g.input("x", [1000])
     for _ in range(9):
         x = g.add("tanh", x)
-    assert program_of(planner_of(g.finish(x)).baselines["unfused"]).workspace.bytes == 2 * 4032
+    assert program_of(planner_of(g.finish(x)).baselines["unfused"], cpu).workspace.bytes == 2 * 4032
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 
+from tests.emulated import NEONS
 from tests.graph.loops import convolved
-from tests.kernels import DEVICE, GPUS, on_every_plan, planner_of, program_of, run
+from tests.kernels import DEVICE, GPUS, VECTOR_DEVICES, on_every_plan, planner_of, program_of, run
 from tuner.graph.builder import GraphBuilder
 
 INF, NAN = np.inf, np.nan
@@ -29,7 +30,7 @@ def outputs_of(define, constants=(), **feeds):
     ]
     results = define(g, *arguments)
     graph = g.finish(*results) if isinstance(results, tuple) else g.finish(results)
-    return list(on_every_plan(graph, **feeds))
+    return list(on_every_plan(graph, VECTOR_DEVICES + NEONS, **feeds))
 
 
 def test_softmax_of_a_huge_product_is_one_hot():

@@ -1,7 +1,7 @@
 """Graphs with many products: layouts, equal groups, one workspace, and kernels compiled once."""
 
 import tuner
-from tests.kernels import DEVICE, compiler, named_groups, planner_of, program_of
+from tests.kernels import DEVICE, compiler, named_groups, on_each_cpu, planner_of, program_of
 from tuner.codegen.c import print_model, print_parts
 from tuner.codegen.interface import Export
 from tuner.fusion.dataflow import Dataflow
@@ -73,8 +73,9 @@ def test_each_kernel_of_such_a_network_is_right_alone_and_in_a_library_of_parts(
         assert len(list(lab.compile(program).library.parent.glob("*.o"))) == len(program.run)
 
 
-def test_the_parts_hold_the_very_statements_of_the_exported_source():
-    program = program_of(planner_of(shuffling_network()).baselines["tvm"])
+@on_each_cpu
+def test_the_parts_hold_the_very_statements_of_the_exported_source(cpu):
+    program = program_of(planner_of(shuffling_network()).baselines["tvm"], cpu)
 
     def statements(source):
         return {line for line in source.splitlines() if line.startswith(" " * 4) and "kernel" not in line}
@@ -92,8 +93,9 @@ def test_a_model_starts_from_a_rule_and_its_equal_groups_are_one_kernel():
     assert "at most 2 products" in planner.notes[0]
 
 
-def test_a_model_reuses_its_workspace():
-    shallow, deep = (program_of(planner_of(residual_network(n, 32)).baselines["tvm"]) for n in (2, 8))
+@on_each_cpu
+def test_a_model_reuses_its_workspace(cpu):
+    shallow, deep = (program_of(planner_of(residual_network(n, 32)).baselines["tvm"], cpu) for n in (2, 8))
     weights = 2 * 6 * 16 * 16 * 4
     assert deep.workspace.bytes <= shallow.workspace.bytes + weights
 
