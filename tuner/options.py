@@ -18,7 +18,7 @@ from tuner.errors import InputError
 
 PlanName = Literal["best", "unfused", "fused", "tvm", "tvm-reduce", "submitted"]
 Arch = Literal["avx2", "avx512", "neon", "sm_80", "sm_90"]
-_TAKEN_PREFIXES = r"pthread(_\w+)?|timer(fd)?|sem|epoll|memfd|thrd|tss|mtx|cnd|atomic"
+_TAKEN_PREFIXES = r"ft|pthread(_\w+)?|timer(fd)?|sem|epoll|memfd|thrd|tss|mtx|cnd|atomic"
 """As in timer_create and sem_destroy."""
 
 
@@ -70,7 +70,9 @@ class Options(BaseModel):
                 "it must be an ASCII letter, then up to 63 letters, digits or underscores",
             )
         if value is not None and re.fullmatch(_TAKEN_PREFIXES, value):
-            raise PydanticCustomError("taken", "the C library has functions of the names that it would give")
+            raise PydanticCustomError(
+                "taken", "the C library or the bundle has functions of the names that it would give"
+            )
         return value
 
     @field_validator("fuse", "split", "pattern", mode="before")

@@ -179,7 +179,10 @@ def test_a_constant_is_packed_at_load_and_an_input_in_each_run(cpu):
 
 @on_each_cpu
 def test_lanes_along_filters_store_rows_of_pixels(cpu):
-    plan = planner_of(graph_of(lambda g: conv(g, g.input("x", [1, 64, 26, 26]), 64, 3))).baselines["fused"]
+    side = 14 if cpu.isa == "neon" else 16  # so that no row ends in a piece too short to transpose
+    plan = planner_of(graph_of(lambda g: conv(g, g.input("x", [1, 64, side, side]), 64, 3))).baselines[
+        "fused"
+    ]
     direct = program_of(plan, cpu, lambda kernel: space_of(kernel, cpu).starts_of(())[0].schedule)
     source = c.print_model(direct)["model.c"]
     assert "ft_zip_low" in source and "strided" not in source
