@@ -179,7 +179,7 @@ def test_a_constant_is_packed_at_load_and_an_input_in_each_run(cpu):
 
 @on_each_cpu
 def test_lanes_along_filters_store_rows_of_pixels(cpu):
-    side = 14 if cpu.isa == "neon" else 16  # so that no row ends in a piece too short to transpose
+    side = 18 if cpu.isa == "neon" else 16  # so that no row ends in a piece too short to transpose
     plan = planner_of(graph_of(lambda g: conv(g, g.input("x", [1, 64, side, side]), 64, 3))).baselines[
         "fused"
     ]
