@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 
 from tests.kernels import GPU, program_of, random_plan, random_schedule
-from tests.random_graphs import random_graph
+from tests.random_graphs import NARROW_INTEGERS, random_graph
 from tuner.codegen.cuda import launch_plan, print_model
 from tuner.fusion.dataflow import Dataflow
 from tuner.measure.failure import Failure
@@ -42,9 +42,9 @@ def pool(nvrtc):
 def test_sampled_kernels_compile(nvrtc, arch, tmp_path):
     device = ARCHITECTURES[arch]
     with closing(NvrtcPool(nvrtc, device)) as pool:
-        for seed in range(8):
+        for seed, dtype in enumerate([None] * 7 + [NARROW_INTEGERS[list(ARCHITECTURES).index(arch) % 4]]):
             rng = random.Random(f"{arch} {seed}")
-            plan = random_plan(Dataflow(random_graph(rng, 4)), rng)
+            plan = random_plan(Dataflow(random_graph(rng, 4, dtype)), rng)
             program = program_of(plan, device, partial(random_schedule, device=device, rng=rng))
             cubin, launches = pool.build(tmp_path / str(seed), print_model(program)), launch_plan(program)
             assert cubin.path.read_bytes().startswith(b"\x7fELF")

@@ -119,6 +119,24 @@ def test_tvm_requires_indices_in_range_unless_it_clips_or_wraps(write, body, req
     assert [(each.low, each.high) for each in index_checks(graph)] == required
 
 
+@pytest.mark.parametrize(
+    ("element", "required"),
+    [
+        ("V[N[i]]", [(0, 9)]),
+        ("V[T.Cast('int64', N[i])]", [(0, 9)]),
+        ("V[T.min(T.max(N[i], 0), 9)]", []),
+        ("T.if_then_else(N[i] < 10, V[N[i]], T.float32(0))", []),
+    ],
+)
+def test_a_prim_func_requires_the_indices_that_it_does_not_guard(element, required):
+    body, arrays = (
+        f"for i in range(4):\n  Y[i] = {element}",
+        {"V": TABLE[:, 0, 0], "N": np.zeros(4, np.int32)},
+    )
+    graph = reading.read(scripts.prim_func(body, np.zeros(4, np.float32), **arrays))
+    assert [(each.low, each.high) for each in index_checks(graph)] == required
+
+
 def test_json_clamps_unless_it_is_strict():
     def check(**attributes):
         document = {

@@ -8,7 +8,7 @@ import pytest
 from tests.kernels import random_plan
 from tests.random_graphs import random_graph
 from tuner.errors import InputError
-from tuner.frontends.onnx.converters import _ALIKE
+from tuner.frontends.onnx.converters import ALIKE
 from tuner.fusion.dataflow import Dataflow
 from tuner.fusion.mentions import mentioned_in
 from tuner.fusion.requests import constraints_of
@@ -69,7 +69,7 @@ def test_a_list_with_two_readings_is_refused():
 
 
 def test_onnx_and_relay_spellings_name_our_operators():
-    assert all(ours in operators_called(theirs) for theirs, ours in _ALIKE.items())
+    assert all(ours in operators_called(theirs) for theirs, ours in ALIKE.items())
     assert operators_called("Conv") == {"conv1d", "conv2d"}
     assert operators_called("nn.conv2d") == {"conv2d"}
     assert operators_called("max") == operators_called("ReduceMax") == {"max"}

@@ -27,7 +27,7 @@ class Composite:
     def follow(self, recipe: Callable[..., Any], /, *operands: Any, **attributes: Any) -> Any:
         """The result of a recipe that takes its steps here. It is rounded once."""
         result = recipe(*operands, **attributes)
-        if not rounds_twice(self.steps):
+        if len(self.steps) < 2 or not rounds_twice(self.steps):
             return result
         self.steps, self._is_wide = [], True
         wide = recipe(*map(self._widened, operands), **{k: self._widened(v) for k, v in attributes.items()})
@@ -54,16 +54,13 @@ class Composite:
         return self.steps[-1].outputs
 
     def _widened(self, operand: object) -> object:
-        match operand:
-            case tuple():
-                return tuple(map(self._widened, operand))
-            case Tensor(_, shape, dtype, fill) if dtype.is_narrow:
-                return (
-                    self.step("cast", operand, to=dtype.wide)
-                    if fill is None
-                    else self.filled(fill, dtype.wide, shape)
-                )
-        return operand
+        if isinstance(operand, tuple):
+            return tuple(map(self._widened, operand))
+        if not (isinstance(operand, Tensor) and operand.dtype.is_narrow):
+            return operand
+        if operand.fill is None:
+            return self.step("cast", operand, to=operand.dtype.wide)
+        return self.filled(operand.fill, operand.dtype.wide, operand.shape)
 
     def operation(self, operator: str, kind: Kind, outputs: Sequence[str]) -> Operation:
         """Of the type `operator`, unless one of its steps is a product, a pool or a reduction of its kind."""

@@ -1,13 +1,13 @@
 """Indices that must lie inside their tables. Kernels clamp them all the same, so the checks stand apart."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tuner.errors import InputError
 from tuner.graph.evaluate import evaluate_stage
-from tuner.graph.expr import Apply, Load
+from tuner.graph.expr import Apply, Load, Lookup
 from tuner.graph.graph import Graph, IndexRange, Operation
 from tuner.graph.index import Axis
 from tuner.graph.operators.rules import PRIVATE
@@ -85,6 +85,13 @@ def check_operands(operation: Operation, operands: Sequence[Array]) -> None:
     for required in operation.index_ranges:
         if fault := _fault(required, values):
             raise InputError(fault)
+
+
+def ranges_of_gather(stage: Stage) -> Iterator[IndexRange]:
+    """What a stage requires that does nothing but read a table at indices which it takes as they are."""
+    for index in stage.body.indices if isinstance(stage.body, Load) else ():
+        if isinstance(index, Lookup) and (indices := _same_values(replace(stage, body=index.value))):
+            yield IndexRange(indices, 0, index.high)
 
 
 def _same_values(stage: Stage) -> Tensor | None:

@@ -8,6 +8,7 @@ import numpy as np
 from tuner.graph.evaluate import evaluate_stage
 from tuner.graph.expr import Load, load
 from tuner.graph.graph import Operation
+from tuner.graph.index_checks import ranges_of_gather
 from tuner.graph.node import Node, rewrite
 from tuner.graph.operators.rules import PRIVATE
 from tuner.graph.stage import Kind, Stage
@@ -41,7 +42,10 @@ class Staged:
             Stage(actual[each.output], each.axes, rewrite(each.body, redirect)) for each in self.stages
         )
         outputs = tuple(actual[tensor] for tensor in self.outputs)
-        return Operation(name, operator, self.kind, tuple(operands), outputs, stages, self._meaning)
+        required = tuple(each for stage in stages for each in ranges_of_gather(stage))
+        return Operation(
+            name, operator, self.kind, tuple(operands), outputs, stages, self._meaning, index_ranges=required
+        )
 
     def _meaning(self, *operands: Array) -> tuple[Array, ...]:
         precision = next((each.dtype for each in operands if each.dtype.kind == "f"), np.dtype(np.float64))

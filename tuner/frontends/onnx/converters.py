@@ -25,7 +25,7 @@ from tuner.graph.tensor import DType, Scalar, Tensor
 
 Converter = Callable[[Node], None]
 
-_ALIKE = {
+ALIKE = {
     "Abs": "abs",
     "Acos": "acos",
     "Acosh": "acosh",
@@ -321,7 +321,7 @@ def _range(node: Node) -> None:
 
 
 CONVERTERS: dict[str, Converter] = {
-    **{name: partial(_alike, operator) for name, operator in _ALIKE.items()},
+    **{name: partial(_alike, operator) for name, operator in ALIKE.items()},
     "ArgMax": partial(indexing.search, "argmax"),
     "ArgMin": partial(indexing.search, "argmin"),
     "AveragePool": layers.average_pool,

@@ -9,7 +9,7 @@ from tuner.errors import InputError, UnsupportedError
 from tuner.frontends.bindings import Bindings
 from tuner.frontends.limits import check_nesting, check_nodes
 from tuner.frontends.onnx.bodies import DEFINED_BY_ONNX, Body, LocalFunctions
-from tuner.frontends.onnx.converters import CONVERTERS
+from tuner.frontends.onnx.converters import ALIKE, CONVERTERS
 from tuner.frontends.onnx.inference import infer, result_of
 from tuner.frontends.onnx.node import Node
 from tuner.frontends.onnx.other_types import fold, with_float_exponent
@@ -51,9 +51,9 @@ class Translation:
         scope = self._scope
         types = {each: scope.tensors[each].dtype for each in proto.input if each}
         wide = {each: dtype.wide for each, dtype in types.items() if dtype.is_narrow}
-        if not wide or self._is_rehearsal or self._functions.called_by(proto):
+        if not wide or self._is_rehearsal or proto.op_type in ALIKE:
             return []
-        if lack_of(proto, opsets[""], scope):
+        if self._functions.called_by(proto) or lack_of(proto, opsets[""], scope):
             return []
         rehearsal = copy(self)
         rehearsal._scope, rehearsal._is_rehearsal = (apart := scope.apart(proto)), True
