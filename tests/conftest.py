@@ -58,6 +58,19 @@ def empty_log(monkeypatch, homes):
         yield
 
 
+@pytest.fixture
+def without_guards(monkeypatch):
+    """Kernels never take a fallback, so the checker has real faults to find."""
+    from tuner.graph.expr import const
+    from tuner.graph.tensor import DType
+    from tuner.lowering.lower import lower
+
+    lower.cache_clear()
+    monkeypatch.setattr("tuner.lowering.values.Values.any_of", lambda *_: const(False, DType.BOOL))
+    yield
+    lower.cache_clear()
+
+
 @pytest.fixture(scope="session")
 def postgres():
     from tests.postgres import Postgres  # the GPU tests run without its driver

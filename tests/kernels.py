@@ -89,8 +89,12 @@ def planners_space(kernel, device):
 def random_schedule(kernel, device, rng):
     """A random walk through the space, from one of its starts."""
     space = planners_space(kernel, device)
-    draft = rng.choice(space.starts)
-    for _ in range(rng.choice([0, 2, 5, 10])):
+    return wandering(space, rng.choice(space.starts), rng.choice([0, 2, 5, 10]), rng)
+
+
+def wandering(space, draft, steps, rng):
+    kernel, device = space.kernel, space.device
+    for _ in range(steps):
         if choices := [choice for choice in draft.choices if len(choice.options) > 1]:
             choice = rng.choice(choices)
             with suppress(Unschedulable):

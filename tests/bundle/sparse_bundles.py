@@ -63,7 +63,7 @@ def with_stray_element():
 
 def check_pruned_weight(folder, monkeypatch, on_device=np.asarray, **options):
     report = build_in_form(folder, monkeypatch, **options)
-    (note,) = [note for note in report.notes if "0 x inf" in note]
+    (note,) = [note for note in report.notes if "skip the zeros" in note]
     assert "'w'" in note and "tied" in note
     assert [each["name"] for each in manifest_in(folder)["constants"] if "requires" in each] == ["w"]
     assert_computes_layer(model_in(folder))

@@ -26,7 +26,8 @@ BUSY_RANGES = {"exp": (-105, 90), "log": (0.25, 4), "tanh": (-10, 10), "erf": (-
 
 
 def cases():
-    for op in [*ULP_BOUNDS, "decay", *LIBM_UNARY, *LIBM_BINARY]:
+    yield ("vector", "decay"), vector_loop("ft_decay_vf32({0}, ft_splat_vf32(0x1p-9f))", "f32", "f32")
+    for op in [*ULP_BOUNDS, *LIBM_UNARY, *LIBM_BINARY]:
         arguments, kinds = ("{0}, {1}", ["f32"] * 3) if op in LIBM_BINARY else ("{0}", ["f32"] * 2)
         yield ("vector", op), vector_loop(f"ft_{op}_vf32({arguments})", *kinds)
         yield ("scalar", op), scalar_loop(f"ft_{op}_f32({arguments})", *kinds)
@@ -62,17 +63,16 @@ def assert_within_ulps(got, op, operands, bound):
     assert errors.max() <= bound, f"{op}({operands[0][finite][errors.argmax()]})"
 
 
-def test_a_softmax_weight_is_right_beside_the_largest(program):
+def test_a_softmax_weight_is_right_down_to_its_underflow(program):
     x = -np.abs(sweep("exp", 2**16))
-    got = program.map(("vector", "decay"), "f32", x)
-    with np.errstate(invalid="ignore"):
-        exact = np.exp(x.astype(np.float64))
+    got = program.map(("vector", "decay"), "f32", x).astype(np.float64) * 2**9
+    assert np.array_equal(np.isnan(got), np.isnan(x)) and not got[x < -104].any()
+    x, got = x[np.isfinite(x)], got[np.isfinite(x)]
+    exact = np.exp(x.astype(np.float64))
     np.testing.assert_allclose(got, exact, rtol=0, atol=2e-7)
-    normal = (
-        x > -87
-    )  # 1 / ln 2 is off by 0.23 of a rounding, and without FMA its product with x by a whole one
-    assert (np.abs(got[normal] / exact[normal] - 1) < 2.0**-24 * (5 - 1.23 * x[normal])).all()
-    assert (got[x == 0] == 1).all() and (got[x < -104] == 0).all()
+    # 1 / ln 2 is off by 0.23 of a rounding, and without FMA its product with x by a whole one.
+    assert (np.abs(got - exact) <= 2.0**-24 * (5 - 1.23 * x.astype(np.float64)) * exact + 2.0**-140).all()
+    assert (got[x == 0] == 1).all()
 
 
 @pytest.mark.parametrize("op", ULP_BOUNDS)

@@ -29,6 +29,10 @@ class Case:
         self.forms = forms(self.call.kernel)
 
     def evaluate(self, *rewrites, precision=np.float64):
+        values = self.stages(*rewrites, precision=precision)
+        return [values[tensor.name] for tensor in self.call.kernel.outputs]
+
+    def stages(self, *rewrites, precision=np.float64):
         kernel = self.forms[rewrites]
         pairs = zip(kernel.inputs, self.call.inputs, strict=True)
         values = {inner.name: self.feeds[outer.name] for inner, outer in pairs}
@@ -36,7 +40,7 @@ class Case:
             stage.check()
             assert stage.output.name.isidentifier() and stage.output.name not in values
             values[stage.output.name] = evaluate_stage(stage, values, precision)
-        return [values[tensor.name] for tensor in kernel.outputs]
+        return values
 
     def program(self, *rewrites, device=DEVICE):
         first, *_ = space_of(self.call.kernel, device).starts_of(rewrites)

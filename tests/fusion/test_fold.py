@@ -1,12 +1,11 @@
-"""Scales and shifts after a product fold into its weight, and nothing else does."""
+"""Scales and shifts after a product become one multiply-add, and nothing else does."""
 
 import numpy as np
 import pytest
 
 from tests.fusion.rewriting import Case, normal
 from tests.graph.checks import assert_same
-from tuner.graph.expr import Apply
-from tuner.graph.node import find
+from tuner.graph.expr import Apply, find_usual
 
 
 def statistics(channels):
@@ -49,27 +48,27 @@ def run_time_work(kernel):
     for stage in kernel.stages:
         if varying.intersection(stage.inputs):
             varying.add(stage.output)
-            operations += [each.op for each in find(Apply, stage.body) if each.op != "select"]
+            operations += [each.op for each in find_usual(Apply, stage.body) if each.op != "select"]
     return " ".join(operations)
 
 
 FOLDS = {
-    "conv": (conv_norm, "mul add max"),
-    "padded": (lambda: conv_norm(padding=1, strides=2), "mul add max"),
-    "grouped": (lambda: conv_norm(w=(6, 2, 3, 3), groups=2), "mul add max"),
-    "depthwise": (lambda: conv_norm(w=(4, 1, 3, 3), channels=4, groups=4), "mul add max"),
-    "pointwise": (lambda: conv_norm(x=(1, 4, 1, 9), w=(6, 4, 1, 1)), "mul add max"),
+    "conv": (conv_norm, "mul fma max"),
+    "padded": (lambda: conv_norm(padding=1, strides=2), "mul fma max"),
+    "grouped": (lambda: conv_norm(w=(6, 2, 3, 3), groups=2), "mul fma max"),
+    "depthwise": (lambda: conv_norm(w=(4, 1, 3, 3), channels=4, groups=4), "mul fma max"),
+    "pointwise": (lambda: conv_norm(x=(1, 4, 1, 9), w=(6, 4, 1, 1)), "mul fma max"),
     "channels last": (
         lambda: conv_norm((1, 7, 9, 4), (3, 3, 4, 6), axis=3, data_layout="NHWC", kernel_layout="HWIO"),
-        "mul add max",
+        "mul fma max",
     ),
     "spelt out": (
         lambda: Case(spelt_out, {"x": normal(5, 7)}, {"w": normal(7, 6)} | statistics(6)),
-        "mul add",
+        "mul fma",
     ),
     "reshaped": (
         lambda: Case(through_a_reshape, {"x": normal(3, 5, 7)}, {"w": normal(7, 6)} | statistics(6)),
-        "mul add",
+        "mul fma",
     ),
     "weight on the left": (
         lambda: Case(
@@ -77,29 +76,29 @@ FOLDS = {
             {"x": normal(7, 5)},
             {"w": normal(6, 7), "c": normal(6, 1)},
         ),
-        "mul add",
+        "mul fma",
     ),
-    "no bias": (lambda: after_dense(lambda g, y, a, c: g.add("div", y, a)), "mul"),
-    "scalars": (lambda: after_dense(lambda g, y, a, c: g.add("mul", g.add("sub", 1.0, y), 3.0)), "mul add"),
+    "no bias": (lambda: after_dense(lambda g, y, a, c: g.add("div", y, a)), "mul mul"),
+    "scalars": (lambda: after_dense(lambda g, y, a, c: g.add("mul", g.add("sub", 1.0, y), 3.0)), "mul fma"),
     "signs": (
         lambda: after_dense(
             lambda g, y, a, c: g.add("sub", a, g.add("mul", g.add("neg", g.add("add", y, c)), a))
         ),
-        "mul add",
+        "mul fma",
     ),
     "up to a scale by element": (
         lambda: after_dense(lambda g, y, a, c: g.add("mul", g.add("mul", y, a), c)),
-        "mul mul",
+        "mul mul mul",
     ),
     "up to an output": (
         lambda: after_dense(lambda g, y, a, c: (scaled := g.add("mul", y, a), g.add("div", scaled, a))),
-        "mul div",
+        "mul mul div",
     ),
 }
 
 
 @pytest.mark.parametrize("name", FOLDS)
-def test_folded_form_is_equal_and_leaves_only_a_bias(name):
+def test_folded_form_is_equal_and_leaves_only_a_multiply_add(name):
     make, work = FOLDS[name]
     case = make()
     original, folded = case.forms[()], case.forms["fold",]
@@ -152,7 +151,7 @@ def shared_weight():
 def test_every_match_folds_and_a_shared_weight_is_unchanged():
     case = shared_weight()
     assert_same(case.evaluate("fold"), case.evaluate(), 1e-12, 1e-12)
-    assert run_time_work(case.forms["fold",]) == "mul add max mul add mul"
+    assert run_time_work(case.forms["fold",]) == "mul fma max mul fma mul"
 
 
 def hostile():
@@ -177,8 +176,17 @@ def test_compiled_form_equals_the_original(make):
         assert_same(got, case.evaluate(), 1e-4, 1e-4)
 
 
-def test_only_loading_reads_the_weight_and_the_statistics():
-    program = conv_norm().program("fold")
-    (launch,) = program.run
-    assert len(program.constants) == 6
-    assert set(program.constants).isdisjoint(launch.inputs)
+def test_a_scale_that_leaves_the_range_of_floats_runs_as_written():
+    def define(g, x, w, mean, deviation, gain):
+        return g.add("mul", g.add("div", g.add("sub", g.add("dense", x, w), mean), deviation), gain)
+
+    constants = {
+        "w": np.float32([[1e-5], [1], [1e-35], [1e35], [1], [1]]),
+        "mean": np.float32([0, 0.5, 0, 0, 3e38, 1]),
+        "deviation": np.float32([1e20, 0, 1e-30, 1e30, 0.25, 2]),
+        "gain": np.float32([1, 1, 1e30, 1e-30, 1, 0]),
+    }
+    constants["w"] = constants["w"].repeat(2, 1) / 2
+    case = Case(define, {"x": np.float32([[1, 1], [-1, -1], [np.inf, 0], [100, 100]])}, constants)
+    for (got,) in case.on_both_targets("fold"):
+        np.testing.assert_allclose(got, case.evaluate(precision=np.float32)[0], 1e-5)

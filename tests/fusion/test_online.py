@@ -5,6 +5,7 @@ import pytest
 
 from tests.fusion.rewriting import Case, normal
 from tests.graph.checks import assert_same
+from tests.kernels import run
 
 
 def softmax_matmul(g, x, v):
@@ -187,3 +188,12 @@ def test_compiled_form_equals_the_original(make, form):
     case = make()
     for got in case.on_both_targets(form):
         assert_same(got, case.evaluate(precision=np.float32), 1e-4, 1e-5)
+
+
+@pytest.mark.parametrize("form", ["online/32", "online/70"])
+def test_huge_values_overflow_no_sooner_and_tiny_weights_still_count(form):
+    x, v = np.zeros((2, 70), np.float32), np.full((70, 2), 3e38, np.float32)
+    x[1, 1:], v[0, 1] = -88, 0
+    case = Case(softmax_matmul, {"x": x, "v": v})
+    (got,) = run(case.program(form), case.feeds)
+    np.testing.assert_allclose(got, case.evaluate()[0], 2e-4)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from tests.kernels import DEVICE, GPUS, program_of_call, run
 from tests.sparse_graphs import normal, pruned, pruned_layer, sparse_arguments, sparse_layer
 from tuner.fusion.dataflow import Dataflow
 from tuner.fusion.rewrites import forms
@@ -13,6 +14,7 @@ from tuner.fusion.serial import dump_kernel, load_kernel
 from tuner.graph.builder import GraphBuilder
 from tuner.graph.evaluate import evaluate_stage
 from tuner.graph.reference import evaluate
+from tuner.lowering.space import space_of
 
 
 def fused_call(graph):
@@ -125,12 +127,30 @@ def test_other_zeros_are_no_structure(graph):
     assert forms(fused_call(one).kernel).keys() == {()}
 
 
-def test_absent_weights_meet_no_infinity():
-    results = results_by_form(
-        product("dense", (1, 4), np.float32([[0, 0, 2, 0], [0] * 4])), x=[[np.inf, 1, 3, 1]]
-    )
-    assert np.isnan(results.pop("")).all()
-    assert [got.tolist() for got in results.values()] == [[[6, 0]]] * 2
+@pytest.mark.parametrize(
+    "graph",
+    [
+        pruned_layer(np.where(normal(23, 40, seed=7) > 1, 0, pruned(23, 40, height=4))),
+        product("dense", (24, 4), np.float32([[0, 0, 2, 0], [0] * 4, [-1, 0, 3, 0]])),
+        product("conv2d", (2, 3, 6, 5), pruned(23, 3, 3, 2, height=8), padding=1),
+        product("conv1d", (1, 4, 19), pruned(6, 2, 3), groups=2),
+        product("matmul", (3, 9, 7), pruned(3, 7, 5)),
+    ],
+    ids=["layer", "few terms", "conv", "groups", "batch"],
+)
+def test_sparse_forms_give_the_dense_result_on_values_that_are_not_finite(graph):
+    x = normal(*graph.inputs[0].shape)
+    spoilt = x.ravel()[: x.size // 2 : 7]
+    spoilt[:] = np.resize([np.inf, -np.inf, np.inf, np.nan], spoilt.size)
+    results = results_by_form(graph, x=x)
+    want, call = results.pop(""), fused_call(graph)
+    assert np.isnan(want).any() and np.isfinite(want).any()
+    for name, got in results.items():
+        assert_allclose(got, want, 1e-12, 1e-12, err_msg=name)
+    for device, name in zip([DEVICE, *GPUS[:1]], results, strict=False):
+        first, *_ = space_of(call.kernel, device).starts_of(tuple(name.split()))
+        (got,) = run(program_of_call(call, first.schedule, device), evaluate(graph, {"x": x}), device)
+        assert_allclose(got, want, 1e-5, 1e-5, err_msg=name)
 
 
 @pytest.mark.parametrize("block", [(), (2, 3)])

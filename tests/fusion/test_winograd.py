@@ -2,7 +2,7 @@
 
 import random
 from contextlib import suppress
-from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -12,12 +12,9 @@ from tests.graph.checks import assert_same
 from tests.kernels import DEVICE, DEVICES, GPU, program_of_call, run
 from tests.seeds import seeds
 from tuner.fusion.rewrites.winograd import winograd_saving
-from tuner.lowering.fallback import fallback_schedule, with_fallback
-from tuner.lowering.lower import lower, start_nests
-from tuner.lowering.placements import Placements
-from tuner.lowering.schedule import Schedule, Unschedulable
+from tuner.graph.reference import evaluate
+from tuner.lowering.schedule import Unschedulable
 from tuner.lowering.space import Space
-from tuner.lowering.workload import count_workload, kernel_work
 from tuner.measure.host import describe_host
 from tuner.measure.tolerance import mismatch
 from tuner.target.isa import INSTRUCTION_SETS
@@ -70,14 +67,73 @@ def test_the_forms_equal_the_original(name):
         )  # their factors are rounded to float32
 
 
+def redone(case, names):
+    """For each patch and filter, whether its guard fails."""
+    with np.errstate(invalid="ignore"):
+        (margins,) = (value for name, value in case.stages(*names).items() if name.startswith("margins"))
+        return ~(np.isfinite(margins) & (margins >= 0))
+
+
 @pytest.mark.parametrize("name", MATCHES)
-def test_finite_values_need_no_fallback(name, monkeypatch):
-    monkeypatch.setattr(
-        "tuner.lowering.lower.with_fallback", lambda own, _: with_fallback(own, replace(own, body=()))
-    )
-    monkeypatch.setattr("tests.kernels.lower", lower.__wrapped__)
+def test_ordinary_values_need_no_fallback(name):
     case = convolution(**MATCHES[name][1])
     assert_right(run(case.program(*winograd_forms(case)[0]), case.feeds), case.evaluate())
+    for names in winograd_forms(case):
+        assert not redone(case, names).any()
+
+
+@pytest.mark.parametrize("size", [2, 4])
+def test_only_the_patches_that_need_it_are_redone(size):
+    case = convolution(x=(1, 32, 26, 26), padding=1)
+    x = np.maximum(case.feeds["x"], 0, out=case.feeds["x"])
+    assert not redone(case, (f"winograd/{size}",)).any()
+    x[0, 3, 9, 9], x[0, 0, 17, 17] = 1e20, np.nan
+    assert 0 < redone(case, (f"winograd/{size}",)).any(-1).sum() <= 4
+    x[:] = 0
+    assert not redone(case, (f"winograd/{size}",)).any()
+
+
+def assert_within(share, case, program, **feeds):
+    """Of each output's own sum of magnitudes."""
+    (got,), (output,) = run(program, feeds), case.graph.outputs
+    want, terms = (evaluate(case.graph, {n: f(v) for n, v in feeds.items()}) for f in (np.asarray, np.abs))
+    assert (np.abs(got - want[output.name]) <= share * terms[output.name]).all()
+
+
+def uneven_values(shape):
+    rng, x = np.random.default_rng(0), normal(*shape)
+    yield x**2 * (rng.random(shape[2:]) < 0.1)
+    yield x * (rng.random(shape) < 0.02)
+    yield x * np.exp(8 * normal(shape[1], 1, 1))
+    yield np.abs(x) * np.exp(2 * normal(*shape[2:]))
+    yield x * (rng.random(shape[2:]) < 0.1) * 1e-30
+    for outlier in (1e2, 1e3, 1e4, 1e6, 1e20):
+        yield np.where(rng.random(shape) < 0.02 / shape[1], outlier, x)
+
+
+@pytest.mark.parametrize(
+    ("size", "channels", "window", "stride"),
+    [(4, 32, 3, 1), (2, 13, 3, 1), (3, 3, 7, 2)],
+)
+def test_each_error_is_bounded_by_its_own_terms(size, channels, window, stride):
+    shape = 1, channels, 23 * stride, 26 * stride
+    w, x = normal(17, channels, window, window), normal(*shape)
+    case = Case(lambda g, x, w: g.add("conv2d", x, w, strides=stride, padding=1), {"x": x}, {"w": w})
+    program = case.program(f"winograd/{size}")
+    one_tap = np.where(np.arange(window**2).reshape(window, window) == 1, w, 0)
+    for weight, values in product([w, np.abs(w), one_tap], uneven_values(shape)):
+        assert_within(2.0**-12, case, program, x=np.float32(values), w=weight)
+
+
+def test_values_made_to_just_pass_the_guard_keep_the_stated_bound():
+    """A window that is empty but for a faint pixel under the faintest tap, in a patch of bright ones."""
+    w, x = np.sign(normal(16, 12, 3, 3)), np.zeros((1, 12, 34, 34), np.float32)
+    w[:, :, 1, 1], x[0, 0] = 48 / 1024, np.sign(normal(34, 34))
+    for i, j in product(range(0, 32, 8), repeat=2):
+        x[0, 0, i : i + 3, j : j + 3] = np.pad([[1.02 / 48]], 1)
+    case = Case(lambda g, x, w: g.add("conv2d", x, w), {"x": x}, {"w": w})
+    assert not redone(case, ("winograd/4",)).any()
+    assert_within(2.0**-6, case, case.program("winograd/4"), x=x, w=w)
 
 
 @pytest.mark.parametrize("name", ["ragged", "a stem", "between neighbours"])
@@ -90,19 +146,6 @@ def test_nan_and_infinities_are_where_the_convolution_puts_them(name):
     (want,) = case.evaluate()
     assert np.isnan(want).any() and np.isinf(want).any() and np.isfinite(want).mean() > 0.5
     assert_right(run(program, case.feeds), [want])
-
-
-def normalised(g, x):
-    centred = g.add("sub", x, g.add("mean", x, axis=[1, 2], keepdims=True))
-    return g.add("div", centred, g.add("max", g.add("abs", centred), axis=[1, 2], keepdims=True))
-
-
-@pytest.mark.parametrize("place", ["before", "after"])
-def test_the_fallback_recomputes_nothing_much(place):
-    kernel = convolution(x=(1, 16, 16, 16), data_layout="NHWC", padding=1, **{place: normalised}).call.kernel
-    schedule = fallback_schedule(kernel, Schedule(), DEVICE.lanes)
-    root = start_nests(kernel, Placements(schedule, DEVICE.lanes))
-    assert count_workload(root, DEVICE, peel=False).operations < 1.5 * kernel_work(kernel).operations
 
 
 def test_a_convolution_that_no_output_needs_keeps_the_direct_form():

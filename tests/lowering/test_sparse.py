@@ -84,7 +84,7 @@ def assert_right_on_hostile_values(flow, program, device):
             samples, run_on_executor(program, *(s.feeds for s in samples)), strict=True
         ):
             for tensor, got in zip(program.outputs, outputs, strict=True):
-                assert sample.dropping(program.dropped).fault(tensor, got.ravel()) is None, sample.description
+                assert sample.fault(tensor, got.ravel()) is None, sample.description
     else:
         with open_lab(compiler(), device) as lab:
             for sample in samples:
@@ -102,10 +102,10 @@ def test_a_pruned_layer_in_each_form(rewrites, device):
     assert_right_on_hostile_values(plan.flow, program, device)
 
 
-def test_a_dense_kernel_that_loses_0_times_infinity_is_wrong(monkeypatch):
+@pytest.mark.usefixtures("without_guards")
+def test_a_sparse_form_that_loses_0_times_infinity_is_wrong():
     plan = planner_of(pruned_layer(pruned(9, 20))).baselines["fused"]
     program = program_of(plan, DEVICE, in_form(DEVICE, random.Random(0), ("sparse/1",)))
-    monkeypatch.setitem(vars(program), "dropped", {})
     with pytest.raises(Failure, match=r"-inf masks.* not nan"):
         assert_right_on_hostile_values(plan.flow, program, DEVICE)
 

@@ -8,6 +8,7 @@ from tuner.graph.node import Node, postorder
 from tuner.lowering.statements import (
     Address,
     Assign,
+    Branch,
     For,
     Let,
     Parallel,
@@ -136,3 +137,5 @@ def _operands(block: Iterable[Statement]) -> Iterator[object]:
                 yield value
             case For(_, start, stop, _, body):
                 yield from (start, stop, *_operands(body))
+            case Branch(condition, rare, usual):
+                yield from (condition, *_operands(rare), *_operands(usual))

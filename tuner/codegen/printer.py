@@ -11,6 +11,7 @@ from tuner.lowering.statements import (
     Address,
     Argument,
     Assign,
+    Branch,
     For,
     Let,
     Parallel,
@@ -90,6 +91,13 @@ class Printer:
                 case For():
                     yield from self.loop_head(statement)
                     yield from indented(self.statements(statement.body))
+                    yield "}"
+                case Branch(condition, rare, usual):
+                    yield f"if (ft_rarely({self._argument(condition)})) {{"
+                    yield from indented(self.statements(rare))
+                    if usual:
+                        yield "} else {"
+                        yield from indented(self.statements(usual))
                     yield "}"
                 case Parallel():
                     yield from self.parallel(statement)

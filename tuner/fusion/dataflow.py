@@ -13,12 +13,14 @@ from itertools import pairwise
 from tuner.fusion.kernel import Call
 from tuner.fusion.layouts import choose_layouts
 from tuner.fusion.structure import Structure, Structures
+from tuner.fusion.weighted import weighted_sums
 from tuner.fusion.wiring import Wired
 from tuner.graph.expr import Load, load
 from tuner.graph.graph import Graph, Operation
 from tuner.graph.index import unflatten
 from tuner.graph.index_checks import index_checks
 from tuner.graph.node import Node, rewrite
+from tuner.graph.sensitivity import sensitive_tensors
 from tuner.graph.stage import Kind, Stage
 from tuner.graph.tensor import Tensor
 
@@ -185,6 +187,7 @@ class Dataflow:
                     structure=self.structure(group),
                     layouts=self.layouts,
                     final=final,
+                    sensitive=self._sensitive,
                     covers=self.names(group),
                 )
                 if outputs
@@ -197,6 +200,13 @@ class Dataflow:
         """For each unit, the stages that an output depends on."""
         live = ([stage for stage in unit.stages if stage.output in self.readers] for unit in self.units)
         return [[Wired.anonymous(stage, self.layouts) for stage in stages] for stages in live]
+
+    @cached_property
+    def _sensitive(self) -> set[Tensor]:
+        """Only those that a rewrite could round otherwise, so that other kernels keep their keys."""
+        found = sensitive_tensors(self.graph)
+        stages = (stage for unit in self.units for stage in unit.stages if stage.output in found)
+        return {stage.output for stage in stages if any(weighted_sums(stage))}
 
     @cached_property
     def _structure(self) -> list[dict[Tensor, Structure]]:

@@ -31,6 +31,8 @@ class Kernel:
     """Inputs whose values a rewrite has fixed. They follow the others, and no call supplies them."""
     structure: Mapping[Tensor, Structure] = field(default_factory=dict, compare=False)
     """Of the constants that are sparse, or that index a sparse matrix, where their values are known."""
+    sensitive: frozenset[Tensor] = field(default=frozenset(), compare=False)
+    """The sums of products whose last bits can decide a later step, here or in another kernel."""
     bulk: frozenset[Tensor] = field(default=frozenset(), compare=False)
     """The stages of a rewrite that gain only if they are never inlined. Each runs once for a whole task."""
 
@@ -86,6 +88,7 @@ class Call:
         structure: Mapping[Tensor, Structure] = {},
         layouts: Mapping[Tensor, Order] = {},
         final: Collection[Tensor] = (),
+        sensitive: Collection[Tensor] = (),
         covers: Sequence[str] = (),
     ) -> Call:
         """`stages` are anonymous. The kernel's tensors are row-major, so `layouts` permute their shapes."""
@@ -103,6 +106,7 @@ class Call:
             for s in stages
         )
         known = {canonical[tensor]: structure[tensor] for tensor in inputs if tensor in structure}
+        exact = [canonical[tensor] for tensor in computes if tensor in sensitive]
         described = (
             [
                 (fingerprint(w.formula.body), w.output.name, w.output.shape, [t.name for t in w.operands])
@@ -111,6 +115,7 @@ class Call:
             [tensor in constants for tensor in inputs],
             [tensor in final for tensor in outputs],
             *[(tensor.name, each.digest) for tensor, each in known.items()],
+            *[tensor.name for tensor in exact],
         )
         kernel = Kernel(
             key=sha256(repr(described).encode()).hexdigest()[:32],
@@ -120,6 +125,7 @@ class Call:
             final=frozenset(canonical[tensor] for tensor in outputs if tensor in final),
             constants=frozenset(canonical[tensor] for tensor in inputs if tensor in constants),
             structure=known,
+            sensitive=frozenset(exact),
         )
         return Call(kernel, inputs, tuple(outputs), computes, tuple(covers))
 

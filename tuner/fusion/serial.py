@@ -18,7 +18,7 @@ from tuner.graph.tensor import DType, Tensor
 
 _NODES = (
     *(index.Axis, index.Linear, index.Div, index.Mod, index.Clamp, expr.Lookup),
-    *(expr.Const, expr.Load, expr.Apply, expr.Within, expr.Position),
+    *(expr.Const, expr.Load, expr.Apply, expr.Within, expr.Position, expr.Guarded, expr.Fallback),
     *(reduction.Loop, reduction.Parameter, reduction.Reducer, reduction.Reduce, reduction.Result),
 )
 _MAKERS: dict[str, Any] = {kind.__name__: kind for kind in (*_NODES, Tensor, DType, Steps, Structure)}
@@ -52,7 +52,8 @@ def dump_kernel(kernel: Kernel) -> str:
     constants = tuple(tensor for tensor in kernel.inputs if tensor in kernel.constants)
     tables = tuple((tensor, Structure.of(values)) for tensor, values in kernel.tables.items())
     since_format_2 = constants, tables, tuple(kernel.structure.items())
-    fields = encode((kernel.key, kernel.inputs, stages, kernel.outputs, final, *since_format_2))
+    sensitive = [stage.output for stage in kernel.stages if stage.output in kernel.sensitive]
+    fields = encode((kernel.key, kernel.inputs, stages, kernel.outputs, final, *since_format_2, *sensitive))
     return json.dumps({"format": 2, "nodes": nodes, "kernel": fields}, separators=(",", ":"))
 
 
@@ -71,7 +72,7 @@ def load_kernel(text: str) -> Kernel:
     for described in document["nodes"]:
         nodes.append(decode(described))
     key, inputs, stages, outputs, final, *since_format_2 = decode(document["kernel"])
-    constants, tables, structure = since_format_2 or ((), (), ())
+    constants, tables, structure, *sensitive = since_format_2 or ((), (), ())
     return Kernel(
         key,
         inputs,
@@ -81,4 +82,5 @@ def load_kernel(text: str) -> Kernel:
         frozenset(constants),
         {tensor: values.array for tensor, values in tables},
         dict(structure),
+        frozenset(sensitive),
     )

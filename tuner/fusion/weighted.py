@@ -27,19 +27,17 @@ class WeightedSum:
     def columns(self) -> tuple[Axis, ...]:
         return self.reduce.binds()
 
-    def matrices(self, values: Array) -> Array:
-        """An array of the weight's shape, as a stack of matrices whose rows run along the last row axis."""
+    def blocks(self, nonzeros: Array, height: int) -> Array:
+        """Which blocks of `height` rows hold anything, as a stack of matrices. The last block may be ragged.
+
+        `nonzeros` has the weight's shape, and the matrices' rows run along the last row axis.
+        """
         stored = _by_stride(self.weight, [*self.rows, *self.columns])
         order = [stored.index(axis) for axis in (*self.rows, *self.columns)]
-        arranged = values.reshape([axis.extent for axis in stored]).transpose(order)
-        return arranged.reshape(-1, self.rows[-1].extent, prod(axis.extent for axis in self.columns))
-
-    def blocks(self, nonzeros: Array, height: int) -> Array:
-        """`matrices` with `height` rows merged into one: which blocks hold anything. The last may be ragged."""
-        matrices = self.matrices(nonzeros)
-        stack, rows, columns = matrices.shape
-        padded = np.pad(matrices, [(0, 0), (0, -rows % height), (0, 0)])
-        return np.asarray(padded.reshape(stack, -1, height, columns).any(2))
+        arranged = nonzeros.reshape([axis.extent for axis in stored]).transpose(order)
+        rows, columns = self.rows[-1].extent, prod(axis.extent for axis in self.columns)
+        padded = np.pad(arranged.reshape(-1, rows, columns), [(0, 0), (0, -rows % height), (0, 0)])
+        return np.asarray(padded.reshape(len(padded), -1, height, columns).any(2))
 
 
 def weighted_sums(stage: Stage) -> Iterator[WeightedSum]:

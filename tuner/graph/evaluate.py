@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tuner.graph.expr import Apply, Case, Const, Expr, Load, Lookup, Position, Provisional, Within
+from tuner.graph.expr import Apply, Case, Const, Expr, Fallback, Guarded, Load, Lookup, Position, Within
 from tuner.graph.index import Axis, Clamp, Div, Linear, Mod
 from tuner.graph.node import Node, postorder
 from tuner.graph.operators.logic import converted
@@ -37,12 +37,23 @@ _TERMS_AT_ONCE = 1 << 21
 
 def evaluate_stage(stage: Stage, values: Mapping[str, Array], precision: DTypeLike = np.float64) -> Array:
     """The stage's output, from the values of the tensors that it loads. Floats are held in `precision`."""
-    scope = _Scope(values, np.dtype(precision), {}, 0).over(_ranges(stage.axes))
-    if stage.output.elements == 0:
-        return scope.typed(np.empty(stage.output.shape, bool), stage.output.dtype)
+    (result,) = evaluate_formulas([stage.body], stage.axes, values, precision)
+    return result.copy()
+
+
+def evaluate_formulas(
+    formulas: Sequence[Expr],
+    axes: Sequence[Axis],
+    values: Mapping[str, Array],
+    precision: DTypeLike = np.float64,
+) -> list[Array]:
+    """Each at every point of `axes`, as a read-only array. What they share is computed once."""
+    scope = _Scope(values, np.dtype(precision), {}, 0).over(_ranges(axes))
+    shape = [axis.extent for axis in axes]
+    if 0 in shape:
+        return [scope.typed(np.empty(shape, bool), formula.dtype) for formula in formulas]
     with np.errstate(all="ignore"):
-        (result,) = scope.evaluate([stage.body])
-    return np.broadcast_to(result, stage.output.shape).copy()
+        return [np.broadcast_to(result, shape) for result in scope.evaluate(formulas)]
 
 
 @dataclass(frozen=True)
@@ -103,7 +114,9 @@ class _Scope:
                 return self.typed(PRIMITIVES[op].meaning(*parts), dtype)
             case Case():
                 return np.choose(parts[0], parts[1:])
-            case Provisional():
+            case Guarded():
+                return np.where(parts[1], parts[2], parts[0])
+            case Fallback():
                 return parts[0]
             case Result(_, number):
                 return parts[0][number]

@@ -10,9 +10,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
+from math import inf
 
 from tuner.graph.index import Index, as_index, flatten
-from tuner.graph.node import Node, Replacements, node
+from tuner.graph.node import N, Node, Replacements, node, postorder
 from tuner.graph.primitives import PRIMITIVES
 from tuner.graph.tensor import DType, Scalar, Tensor
 
@@ -161,8 +162,8 @@ class Case(Expr):
 
 
 @node
-class Provisional(Expr):
-    """`value`, which is right if it is finite. If it ever is not, the kernel runs again as it was written."""
+class Fallback(Expr):
+    """`value`, which ordinary data never needs. Schedules are chosen as if it were not there."""
 
     value: Expr
     dtype: DType
@@ -171,10 +172,33 @@ class Provisional(Expr):
         return (self.value,)
 
     def rebuild(self, new: Replacements) -> Expr:
-        return Provisional(new(self.value), self.dtype)
+        return Fallback(new(self.value), self.dtype)
 
     def __str__(self) -> str:
-        return f"provisional({self.value})"
+        return str(self.value)
+
+
+@node
+class Guarded(Expr):
+    """`value`, or `fallback` where `fails`. The fallback is computed behind a branch, for a whole register tile."""
+
+    value: Expr
+    fails: Expr
+    fallback: Fallback
+    dtype: DType
+
+    @property
+    def as_select(self) -> Expr:
+        return select(self.fails, self.fallback.value, self.value)
+
+    def parts(self) -> tuple[Node, ...]:
+        return self.value, self.fails, self.fallback
+
+    def rebuild(self, new: Replacements) -> Expr:
+        return Guarded(new(self.value), new(self.fails), new(self.fallback), self.dtype)
+
+    def __str__(self) -> str:
+        return f"guarded({self.value}, if {self.fails}: {self.fallback})"
 
 
 @node
@@ -227,6 +251,23 @@ def select(condition: Expr, then: Operand, otherwise: Operand) -> Expr:
 
 def case(index: Index, options: Sequence[Expr]) -> Expr:
     return Case(index, tuple(options), options[0].dtype) if index.terms else options[index.constant]
+
+
+def guarded(value: Expr, *, fails: Expr, fallback: Expr) -> Expr:
+    return Guarded(value, fails, Fallback(fallback, value.dtype), value.dtype)
+
+
+def is_usual(part: Node) -> bool:
+    return not isinstance(part, Fallback)
+
+
+def find_usual(kind: type[N], *roots: Node) -> list[N]:
+    """As `find`, less what only a fallback needs."""
+    return [found for found in postorder(roots, is_usual) if isinstance(found, kind)]
+
+
+def is_finite(value: Expr) -> Expr:
+    return apply("lt", apply("abs", value), inf)
 
 
 def cast(value: Expr, dtype: DType) -> Expr:

@@ -44,7 +44,9 @@ PRIMITIVES = {
     "round": Primitive(np.rint),
     "sqrt": Primitive(np.sqrt, 12),
     "exp": Primitive(np.exp, 14),
-    "decay": Primitive(np.exp, 10),  # a softmax's weight: `exp` up to 0, which may flush what is subnormal
+    "decay": Primitive(
+        lambda x, scale: np.exp(x) * scale, 10
+    ),  # for x up to 0, and a fixed power of two up to 1
     "log": Primitive(np.log, 22),
     "tanh": Primitive(np.tanh, 24),
     "erf": Primitive(special.erf, 26),

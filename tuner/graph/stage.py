@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
 
-from tuner.graph.expr import Expr, Load
+from tuner.graph.expr import Expr, Load, find_usual
 from tuner.graph.index import Axis, Index, as_index, flatten
 from tuner.graph.node import Node, find, rewrite, substitute
 from tuner.graph.reduction import Nest, Reduce
@@ -50,7 +50,12 @@ class Stage:
 
     @cached_property
     def reductions(self) -> tuple[Reduce, ...]:
-        return tuple(find(Reduce, self.body))
+        """Less those of a fallback."""
+        return tuple(find_usual(Reduce, self.body))
+
+    @cached_property
+    def _binds_axes(self) -> bool:
+        return bool(find(Nest, self.body))
 
     @cached_property
     def viewed(self) -> Tensor | None:
@@ -70,7 +75,7 @@ class Stage:
                 else part
             )
 
-        body = rewrite(self.body, rename) if self.reductions else self.body
+        body = rewrite(self.body, rename) if self._binds_axes else self.body
         return substitute(body, dict(zip(self.axes, indices, strict=True)))
 
     def check(self) -> None:

@@ -8,7 +8,7 @@ from itertools import pairwise
 from math import prod
 
 from tuner.fusion.kernel import Kernel
-from tuner.graph.expr import Load, load
+from tuner.graph.expr import Load, find_usual, load
 from tuner.graph.index import Axis, Div, Index
 from tuner.graph.node import Node, find, postorder
 from tuner.graph.reduction import Reduce
@@ -46,13 +46,13 @@ class Contraction:
 
 def products_in(*roots: Node) -> tuple[Reduce, ...]:
     """Those that vary with a plain reduction around them are left to the choices for inner loops."""
-    reductions = find(Reduce, *roots)
+    reductions = find_usual(Reduce, *roots)
     inner_axes = {axis for reduce in reductions if len(reduce.results) == 1 for axis in reduce.binds()}
     return tuple(
         reduce
         for reduce in reductions
         if inner_axes.isdisjoint(reduce.free)
-        and not find(Reduce, *reduce.terms)
+        and not find_usual(Reduce, *reduce.terms)
         and any(not reduce.free <= read.free for read in operands_of(reduce))
     )
 
@@ -68,7 +68,7 @@ def _products_of(stage: Stage) -> tuple[Reduce, ...]:
 
 
 def operands_of(reduce: Reduce) -> list[Load]:
-    return [read for read in find(Load, *reduce.terms) if not read.free.isdisjoint(reduce.binds())]
+    return [read for read in find_usual(Load, *reduce.terms) if not read.free.isdisjoint(reduce.binds())]
 
 
 def range_periods(reductions: Sequence[Reduce]) -> dict[Axis, int]:

@@ -13,7 +13,7 @@ from itertools import product
 from typing import cast
 
 from tuner.fusion.kernel import Kernel
-from tuner.graph.expr import Expr, select, within
+from tuner.graph.expr import Expr, Guarded, const, is_usual, select, within
 from tuner.graph.index import Axis, Index
 from tuner.graph.node import Node, find, postorder, substitute
 from tuner.graph.reduction import Loop, Nest, Reduce, Steps
@@ -24,7 +24,17 @@ from tuner.lowering.nests import Each, Folding, Store, Tile
 from tuner.lowering.pieces import Piece, guard_changes, pieces
 from tuner.lowering.schedule import Schedule, Unschedulable
 from tuner.lowering.sites import is_parallel
-from tuner.lowering.statements import Assign, For, Memory, Parallel, Routine, Scratch, Write
+from tuner.lowering.statements import (
+    Assign,
+    Branch,
+    For,
+    Memory,
+    Parallel,
+    Routine,
+    Scratch,
+    Statement,
+    Write,
+)
 from tuner.lowering.transposes import Column, load_squares, store_squares
 from tuner.lowering.values import Values
 from tuner.target.device import GpuLimits
@@ -114,23 +124,52 @@ class _LoopWriter:
         return any(loop.steps.team > 1 for loop in loops) and not self.values.team_is_divided
 
     def _run_ready_nests(self, roots: Sequence[Node]) -> None:
-        """Runs every reduction and tile under `roots` that the open loops determine."""
+        """Runs every reduction, tile and guard under `roots` that the open loops determine."""
         values = self.values
-
-        def is_pending(part: Node) -> bool:
-            if isinstance(part, Reduce):
-                return part.results[0] not in values.known
-            return part not in values.known and part not in values.tiles
-
-        nests = [part for part in postorder(roots, is_pending) if isinstance(part, Reduce | Tile)]
-        for siblings in self._by_loops(list(filter(values.is_computable, nests))):
-            if siblings := list(filter(is_pending, siblings)):
+        pending = list(postorder(roots, lambda part: is_usual(part) and self._is_pending(part)))
+        nests = [part for part in pending if isinstance(part, Reduce | Tile) and values.is_computable(part)]
+        for siblings in self._by_loops(nests):
+            if siblings := list(filter(self._is_pending, siblings)):
                 with values.hoisted_to(values.depth_of(siblings[0])):
                     if isinstance(siblings[0], Reduce):
                         self._reduce(cast(list[Reduce], siblings))
                     else:
                         self._allocate(cast(list[Tile], siblings))
                         self._fill(siblings)
+        guards: dict[int, list[Guarded]] = {}
+        for part in pending:
+            if isinstance(part, Guarded) and values.is_computable(part):
+                guards.setdefault(values.depth_of(part), []).append(part)
+        for depth, alike in guards.items():
+            with values.hoisted_to(depth):
+                self._branch(alike)
+
+    def _is_pending(self, part: Node) -> bool:
+        if isinstance(part, Reduce):
+            return part.results[0] not in self.values.known
+        return part not in self.values.known and part not in self.values.tiles
+
+    def _branch(self, guards: Sequence[Guarded]) -> None:
+        """One branch for them all, so that their fallbacks are a register tile too."""
+        values = self.values
+        # A team fills its tiles together, and its threads may take different sides.
+        shared = postorder([guard.fallback for guard in guards], self._is_pending)
+        tiles = [part for part in shared if isinstance(part, Tile) and values.is_computable(part)]
+        self._run_ready_nests([*tiles, *(part for guard in guards for part in (guard.value, guard.fails))])
+        if not (guards := list(filter(self._is_pending, guards))):
+            return
+        condition = values.any_of([guard.fails for guard in guards])
+        results = [values.accumulator(const(0, guard.dtype), lane_of(guard) is not None) for guard in guards]
+
+        def side(formulas: Sequence[Expr]) -> tuple[Statement, ...]:
+            with values.sealed() as body:
+                self._prepare(formulas)
+                for result, formula in zip(results, formulas, strict=True):
+                    values.add(Assign(result, values.of(formula, result.vector)))
+            return tuple(body)
+
+        values.add(Branch(condition, side([g.as_select for g in guards]), side([g.value for g in guards])))
+        values.known.update(zip(guards, results, strict=True))
 
     def _by_loops(self, nests: Sequence[Nest]) -> list[list[Nest]]:
         groups: dict[object, list[Nest]] = {}
@@ -194,10 +233,7 @@ class _LoopWriter:
         vector = in_outer_lanes or across_lanes
         slots = list(product(*(range(loop.steps.unroll) for loop in loops)))
         accumulators = {
-            (cast(Nest, reduce), slot): [
-                values.let(init.dtype, vector, "accumulator", values.of(init, vector), prefix="acc")
-                for init in reduce.reducer.init
-            ]
+            (cast(Nest, reduce), slot): [values.accumulator(init, vector) for init in reduce.reducer.init]
             for reduce in reductions
             for slot in slots
         }

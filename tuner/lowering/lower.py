@@ -6,12 +6,11 @@ from dataclasses import replace
 from functools import lru_cache
 
 from tuner.fusion.kernel import Kernel
-from tuner.graph.expr import Load, Provisional
+from tuner.graph.expr import Load
 from tuner.graph.node import find
 from tuner.graph.stage import Stage
 from tuner.lowering.arrange import arrange
 from tuner.lowering.cells import deal_cells
-from tuner.lowering.fallback import fallback_schedule, with_fallback
 from tuner.lowering.loops import run_loops
 from tuner.lowering.nests import Each
 from tuner.lowering.outline import outline
@@ -30,7 +29,7 @@ from tuner.lowering.setup import setup_kernel, setup_schedule, split_off_setup
 from tuner.lowering.siblings import name_inner_axes
 from tuner.lowering.statements import Routine
 
-GENERATOR_VERSION = 3
+GENERATOR_VERSION = 4
 """Raise this whenever a schedule lowers to other code: older trials then train the model, but are no facts."""
 
 _log = logging.getLogger("tuner.lowering")
@@ -45,12 +44,7 @@ def lower(kernel: Kernel, schedule: Schedule, lanes: int) -> Routine:
     root = _shown("prefetch_rows", prefetch_rows(root, schedule.prefetch))
     routine = run_loops(root, _reading(form, root, copies), schedule, schedule.lanes or lanes)
     setup = (setup_kernel(form, stage) for stage in (*early, *copies))
-    routine = replace(
-        routine, setup=tuple(lower(each, setup_schedule(each, schedule), lanes) for each in setup)
-    )
-    if find(Provisional, root):
-        return with_fallback(routine, lower(kernel, fallback_schedule(kernel, schedule, lanes), lanes))
-    return routine
+    return replace(routine, setup=tuple(lower(each, setup_schedule(each, schedule), lanes) for each in setup))
 
 
 def start_nests(kernel: Kernel, placements: Placements) -> Each:

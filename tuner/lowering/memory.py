@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from math import ceil
+from typing import Any, cast
 
-from tuner.lowering.statements import Address, For, Let, Memory, Parallel, Scratch, Statement, Write
+from tuner.lowering.statements import Address, Let, Memory, Scratch, Statement, Write, blocks_in
 from tuner.target.device import CACHE_LINE
 
 Extent = tuple[int, int]
@@ -40,16 +41,16 @@ def lay_out(
             size = whole_lines(statement.elements * statement.dtype.size)
             statement = replace(statement, offset=lowest_gap(size, [*taken, *live.values()]))
             live[statement.name], peak = (statement.offset, size), max(peak, statement.offset + size)
-        elif isinstance(statement, For | Parallel):
-            inner, inner_peak = lay_out(statement.body, memory, [*taken, *live.values()])
-            statement, peak = replace(statement, body=inner), max(peak, inner_peak)
+        for field, block in blocks_in(statement).items():
+            inner, inner_peak = lay_out(block, memory, [*taken, *live.values()])
+            statement, peak = replace(statement, **{field: cast(Any, inner)}), max(peak, inner_peak)
         placed.append(statement)
     return tuple(placed), peak
 
 
 def _buffers(statement: Statement) -> Iterator[str]:
-    if isinstance(statement, For | Parallel):
-        for inner in statement.body:
+    for block in blocks_in(statement).values():
+        for inner in block:
             yield from _buffers(inner)
-    elif isinstance(statement, Let | Write):
+    if isinstance(statement, Let | Write):
         yield from (argument.buffer for argument in statement.args if isinstance(argument, Address))

@@ -35,7 +35,7 @@ def pack_constants(root: Each, names: Collection[str]) -> tuple[Each, list[Stage
     """Afterwards each load of those inputs is one stream through a copy. Also returns the copies' stages."""
     copies: dict[Load, Load] = {}
     stages: list[Stage] = []
-    for read, path in sites(root) if names else ():
+    for read, path in sites(root, fallbacks=True) if names else ():
         if not isinstance(read, Load) or read.tensor.name not in names or read in copies:
             continue
         if digits := _digits(read, path):

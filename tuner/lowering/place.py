@@ -22,8 +22,9 @@ def place(root: Each, kernel: Kernel, placements: Placements) -> Each:
     for tensor in [*reversed(kernel.definitions), *kernel.inputs]:
         if placements.may_tile(tensor):
             root, pending = _inlined(root, pending), {}
+            located = sites(root, fallbacks=True)
             uses = [
-                (part, path) for part, path in sites(root) if isinstance(part, Load) and part.tensor == tensor
+                (part, path) for part, path in located if isinstance(part, Load) and part.tensor == tensor
             ]
             if uses and (depth := placements.depth(tensor, uses)) is not None:
                 root = _tiled(root, kernel, placements, uses, min(depth, len(shared_path(uses))))

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tuner.fusion.kernel import Call
-from tuner.fusion.rewrites.sparse import height_limit
-from tuner.fusion.structure import pruned_sums
+from tuner.fusion.rewrites.sparse import is_sparse
 from tuner.graph.index_checks import IndexCheck
 from tuner.graph.operators.rules import PRIVATE
 from tuner.graph.tensor import Tensor
@@ -98,26 +97,11 @@ class Program:
         """What rewrites have fixed, such as sparse structure. They are part of the source."""
         return {tensor: table for launch in self.launches for tensor, table in launch.tables.items()}
 
-    @cached_property
-    def dropped(self) -> dict[Tensor, int]:
-        """The tensors whose sums skip a weight's zeros, each with the H of its form `sparse/H`."""
-        return {
-            tensor: limit
-            for call, limit in self._sparse_calls.items()
-            for stage, tensor in zip(call.kernel.stages, call.computes, strict=True)
-            if pruned_sums(stage, call.kernel.structure)
-        }
-
     @property
     def pruned(self) -> list[Tensor]:
-        """The weights of those sums."""
-        return [weight for call in self._sparse_calls for weight in call.pruned]
-
-    @property
-    def _sparse_calls(self) -> dict[Call, int]:
-        return {
-            each.call: limit for each in self.run if (limit := height_limit(each.routine.schedule.rewrites))
-        }
+        """The weights whose zeros its kernels skip."""
+        sparse = (launch.call for launch in self.run if is_sparse(launch.routine.schedule.rewrites))
+        return [weight for call in sparse for weight in call.pruned]
 
     @property
     def scratch_bytes(self) -> int:

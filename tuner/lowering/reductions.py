@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from math import ceil, isqrt, prod
 
-from tuner.graph.expr import Apply, Expr, apply
+from tuner.graph.expr import Apply, Expr, Fallback, apply
 from tuner.graph.index import Axis, as_index, flatten
 from tuner.graph.node import Node, postorder, replace, rewrite, substitute
 from tuner.graph.reduction import Loop, Nest, Parameter, Reduce, Reducer, Result, Steps
@@ -57,7 +57,7 @@ def contract_products(root: Each) -> Each:
 
 
 def outermost_reductions(root: Node) -> list[Reduce]:
-    results = postorder([root], lambda part: not isinstance(part, Reduce | Tile))
+    results = postorder([root], lambda part: not isinstance(part, Reduce | Tile | Fallback))
     return list(dict.fromkeys(part.reduce for part in results if isinstance(part, Result)))
 
 

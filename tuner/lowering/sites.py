@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from math import ceil, prod
 
+from tuner.graph.expr import is_usual
 from tuner.graph.index import Axis
 from tuner.graph.node import Node
 from tuner.graph.reduction import Loop, Nest
@@ -12,7 +13,7 @@ Path = tuple[Loop, ...]
 """Enclosing loops, outermost first."""
 
 
-def sites(root: Each) -> Iterator[tuple[Node, Path]]:
+def sites(root: Each, *, fallbacks: bool = False) -> Iterator[tuple[Node, Path]]:
     """Each node with its loops, parents first. A node that is computed in two places comes twice."""
     seen = set()
     stack: list[tuple[Node, Path]] = [(root, ())]
@@ -20,7 +21,7 @@ def sites(root: Each) -> Iterator[tuple[Node, Path]]:
         current, path = stack.pop()
         if not isinstance(current, Each | Store):
             path = hoisted(path, current.free)
-        if (current, path) in seen:
+        if (current, path) in seen or not (fallbacks or is_usual(current)):
             continue
         seen.add((current, path))
         yield current, path

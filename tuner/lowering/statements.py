@@ -13,9 +13,6 @@ from tuner.graph.reduction import Sharing
 from tuner.graph.tensor import DType
 from tuner.lowering.schedule import Schedule
 
-IN_DOUBT = "in_doubt"
-"""The array of one flag, which any thread raises on a provisional value that is not finite."""
-
 
 @node
 class Register(Expr):
@@ -84,6 +81,15 @@ class For:
 
 
 @dataclass(frozen=True)
+class Branch:
+    """Runs `rare` if the scalar `condition` holds, and otherwise `usual`."""
+
+    condition: Register | Const
+    rare: tuple[Statement, ...]
+    usual: tuple[Statement, ...]
+
+
+@dataclass(frozen=True)
 class Parallel:
     """Every thread runs the body, and they divide its shared loops. They wait only at the end."""
 
@@ -96,7 +102,14 @@ class Parallel:
         )
 
 
-Statement = Let | Assign | Write | Scratch | For | Parallel
+Statement = Let | Assign | Write | Scratch | For | Branch | Parallel
+
+
+def blocks_in(statement: Statement) -> dict[str, tuple[Statement, ...]]:
+    """The statements directly inside it, by the name of their field."""
+    if isinstance(statement, Branch):
+        return {"rare": statement.rare, "usual": statement.usual}
+    return {"body": statement.body} if isinstance(statement, For | Parallel) else {}
 
 
 @dataclass(frozen=True, eq=False)

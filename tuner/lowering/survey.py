@@ -5,7 +5,7 @@ from functools import cached_property
 from math import prod
 
 from tuner.fusion.kernel import Kernel
-from tuner.graph.expr import Case, Load, Lookup, Within
+from tuner.graph.expr import Case, Load, Lookup, Within, find_usual, is_usual
 from tuner.graph.index import Axis
 from tuner.graph.node import find, postorder
 from tuner.graph.reduction import Loop, Nest, Reduce
@@ -27,8 +27,8 @@ class Survey:
     def __init__(self, kernel: Kernel) -> None:
         self.kernel, self.axes = kernel, outline(kernel).axes
         self.stores = find(Store, name_inner_axes(Each((), outline(kernel).inlined)))
-        self.reductions = find(Reduce, *self.stores)
-        self.loads = sorted(find(Load, *self.stores), key=lambda read: -read.tensor.elements)
+        self.reductions = find_usual(Reduce, *self.stores)
+        self.loads = sorted(find_usual(Load, *self.stores), key=lambda read: -read.tensor.elements)
         """Largest first."""
         self.gathers, self.has_guards = bool(find(Lookup, *self.stores)), bool(find(Within, *self.stores))
         self.has_running_reduction = any(len(reduce.results) > 1 for reduce in self.reductions)
@@ -103,7 +103,7 @@ class Siblings:
         self.outer = {axis for nest in nests for axis in nest.free}
         own = set(nests[0].binds())
         bodies = [part for nest in nests for part in nest.body]
-        inside = list(postorder(bodies, lambda part: not own.isdisjoint(part.free)))
+        inside = list(postorder(bodies, lambda part: is_usual(part) and not own.isdisjoint(part.free)))
         self.accesses = [part for part in (*inside, *nests) if isinstance(part, Load | Fetch | Tile)]
         self.arithmetic = sum(map(cost_of, inside)) + len(nests)
         self.has_inner = any(isinstance(part, Nest) for part in inside)

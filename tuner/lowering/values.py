@@ -1,18 +1,19 @@
 """Turns formulas into instructions, each once, in the outermost block where its operands exist."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial, reduce
 from itertools import count
 
-from tuner.graph.expr import Apply, Case, Const, Expr, Load, Lookup, Position, Provisional, Within
+from tuner.graph.expr import Apply, Case, Const, Expr, Load, Lookup, Position, Within, apply
 from tuner.graph.index import Axis, Index, as_index
 from tuner.graph.node import Node, node, postorder, replace
 from tuner.graph.tensor import DType
 from tuner.lowering.lanes import as_vector, as_vector_test, lane_axis, lane_of, separate_lanes
 from tuner.lowering.nests import Fetch, Prefetching, Tile
 from tuner.lowering.schedule import Unschedulable
-from tuner.lowering.statements import IN_DOUBT, Address, Argument, Let, Register, Statement, Write
+from tuner.lowering.statements import Address, Argument, Let, Register, Statement, Write
 from tuner.target.device import CACHE_LINE
 
 MAX_INSTRUCTIONS = 12_000
@@ -67,6 +68,17 @@ class Values:
         self.add(Let(register, op, args))
         return register
 
+    def accumulator(self, initial: Const, vector: bool) -> Register:
+        return self.let(initial.dtype, vector, "accumulator", self.of(initial, vector), prefix="acc")
+
+    def any_of(self, conditions: Sequence[Expr]) -> Value:
+        """A scalar: whether one of them holds in some lane."""
+        either = reduce(partial(apply, "or"), dict.fromkeys(conditions))
+        if lane_of(either) is None:
+            return self.of(either)
+        with self.hoisted_to(self.depth_of(either)):
+            return self.let(DType.BOOL, False, "any", self.of(either))
+
     def current(self, register: Register) -> Expr:
         lanes = (lane_axis(self.lanes),) * register.vector
         snapshot = Current(len(self.known), register.dtype, (self.blocks[-1].marker, *lanes))
@@ -101,11 +113,11 @@ class Values:
     @contextmanager
     def sealed(self) -> Iterator[list[Statement]]:
         """A block that no value leaves, other than through a shared tile."""
-        known, tiles, splats = dict(self.known), dict(self.tiles), dict(self._splats)
-        with self.inside(Axis(self.fresh_name("parallel"), 1)) as statements:
-            self.floor += 1
+        known, tiles, splats, floor = dict(self.known), dict(self.tiles), dict(self._splats), self.floor
+        with self.inside(Axis(self.fresh_name("sealed"), 1)) as statements:
+            self.floor = len(self.blocks) - 1
             yield statements
-            self.floor -= 1
+            self.floor = floor
         tiles |= {tile: name for tile, name in self.tiles.items() if tile.is_shared}
         self.known, self.tiles, self._splats = known, tiles, splats
 
@@ -166,9 +178,6 @@ class Values:
                 return self.of(value, vector)
             case Case():
                 return self.of(formula.as_selects, vector)
-            case Provisional(value):
-                self.add(Write("doubt", (Address(IN_DOUBT, as_index(0)), self.of(value, vector))))
-                return self.of(value, vector)
             case Position(Axis(name="lane")):
                 return self.let(formula.dtype, True, "iota")
             case Position(index) if vector:

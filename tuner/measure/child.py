@@ -74,11 +74,12 @@ class Server:
         self._raced: dict[tuple[str, ...], _Model] = {}
         """The most recent last."""
 
-    def run(self, step: Step) -> dict[str, Any]:
-        """Runs once on poisoned memory, and saves the outputs."""
-        model = _Model(step, self._checked, self._harness, self._threads)
-        native = _prepared([step], [model], self._checked)
-        outputs = [self._checked[path] for path, _ in step["outputs"]]
+    def run(self, step: Step, keep: bool) -> dict[str, Any]:
+        """Runs once on poisoned memory, and saves the outputs. With `keep`, its arrays stay for later runs."""
+        arrays = self._checked if keep else _Arrays(for_timing=False)
+        model = _Model(step, arrays, self._harness, self._threads)
+        native = _prepared([step], [model], arrays)
+        outputs = [arrays[path] for path, _ in step["outputs"]]
         for output in outputs:
             output.poison()
         seconds = self._time(native, 1)

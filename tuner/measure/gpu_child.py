@@ -33,10 +33,11 @@ class Server:
     def __init__(self, l2_bytes: int) -> None:
         self._l2_bytes = l2_bytes
 
-    def run(self, step: Step) -> dict[str, Any]:
-        """Runs once on poisoned memory, and saves the outputs."""
+    def run(self, step: Step, keep: bool) -> dict[str, Any]:
+        """Runs once on poisoned memory, and saves the outputs. With `keep`, its inputs stay for later runs."""
+        upload = _uploaded if keep else _uploaded.__wrapped__
         inputs, constants = (
-            [_uploaded(path) for path in paths] for paths in (step["inputs"], step["constants"])
+            [upload(path) for path in paths] for paths in (step["inputs"], step["constants"])
         )
         outputs = [GuardedArray(size, CANARY) for _, size in step["outputs"]]
         module, plan = _loaded(step["library"])

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -25,6 +27,7 @@ from tuner.measure.protocol import Step
 from tuner.measure.runner import LONGEST_RUN
 from tuner.measure.sample import Sample
 from tuner.measure.station import Station
+from tuner.measure.stress import Stress, stresses
 from tuner.scratch import scratch_folder
 from tuner.target.device import Device, Roofline
 
@@ -68,24 +71,40 @@ class Lab:
         wait_for_blas()
         return self._station.measure_roofline()
 
-    def start_compiling(self, program: Program) -> Future[Library]:
-        """On a free core. Wait for every library before timing anything."""
-        library = self.builds.order(program, LONGEST_COMPILE)
+    def start_compiling(self, *programs: Program) -> list[Future[Library]]:
+        """On free cores. Wait for every library before timing anything."""
+        libraries = [self.builds.order(program, LONGEST_COMPILE) for program in programs]
         self.builds.dispatch(LONGEST_COMPILE)
-        return library
+        return libraries
 
     def compile(self, program: Program) -> Executable:
-        path, model = self.start_compiling(program).result()
+        (library,) = self.start_compiling(program)
+        path, model = library.result()
         return Executable(path, program, model)
+
+    def stress(self, executable: Executable, sample: Sample) -> None:
+        """Raises Failure unless a program of one kernel is right on all the `stresses` of the sample."""
+        (launch,) = executable.program.run
+        for stress in stresses(launch.call, sample):
+            with TemporaryDirectory(dir=self._folder) as folder:
+                files = {tensor: f"{folder}/{n}" for n, tensor in enumerate(launch.call.inputs)}
+                for tensor, path in files.items():
+                    stress.value(tensor).tofile(path)
+                (step,) = self._steps([executable], files.__getitem__)
+                self._judge(executable, step, stress, LONGEST_RUN, keep=False)
 
     def check(self, executable: Executable, sample: Sample, limit: float = LONGEST_RUN) -> float:
         """Raises Failure unless one run gives the sample's outputs. Returns that cold run's milliseconds."""
-        (step,) = self._steps([executable], sample)
-        answer = self.runner.ask("run", limit + _allowance([executable]), step=step)
+        (step,) = self._steps([executable], partial(self._file, sample))
+        return self._judge(executable, step, sample, limit, keep=True)
+
+    def _judge(
+        self, executable: Executable, step: Step, sample: Sample | Stress, limit: float, *, keep: bool
+    ) -> float:
+        answer = self.runner.ask("run", limit + _allowance([executable]), step=step, keep=keep)
         if not answer["intact"]:
             self.runner.stop()
             raise Failure("wrong", "it wrote outside its buffers")
-        sample = sample.dropping(executable.program.dropped)
         for tensor in executable.program.outputs:
             got = np.fromfile(self._results[tensor], tensor.dtype.numpy)
             if fault := sample.fault(tensor, got):
@@ -103,19 +122,19 @@ class Lab:
     ) -> list[list[float]]:
         """Each entrant's milliseconds in each round. An entrant's programs run in order, feeding each other."""
         limit = seconds + LONGEST_RUN + sum(map(_allowance, entrants))
-        steps = [self._steps(entrant, sample) for entrant in entrants]
+        steps = [self._steps(entrant, partial(self._file, sample)) for entrant in entrants]
         wait_for_blas()
         times = self.runner.ask(
             "race", limit, entrants=steps, rounds=rounds, seconds=seconds, sample=sample_ms / 1000
         )
         return [[1000 * time for time in entrant] for entrant in times]
 
-    def _steps(self, executables: Sequence[Executable], sample: Sample) -> list[Step]:
+    def _steps(self, executables: Sequence[Executable], file_of: Callable[[Tensor], str]) -> list[Step]:
         steps = []
         written: dict[Tensor, str] = {}
         for executable in executables:
             program = executable.program
-            inputs = [written.get(tensor) or self._file(sample.value(tensor)) for tensor in program.inputs]
+            inputs = [written.get(tensor) or file_of(tensor) for tensor in program.inputs]
             for tensor in program.outputs:
                 written[tensor] = self._results.setdefault(
                     tensor, str(self._folder / f"result{len(self._results)}")
@@ -125,13 +144,14 @@ class Lab:
                     library=str(executable.library),
                     model=executable.model,
                     inputs=inputs,
-                    constants=[self._file(sample.value(tensor)) for tensor in program.constants],
+                    constants=[file_of(tensor) for tensor in program.constants],
                     outputs=[(written[tensor], tensor.bytes) for tensor in program.outputs],
                 )
             )
         return steps
 
-    def _file(self, array: Array) -> str:
+    def _file(self, sample: Sample, tensor: Tensor) -> str:
+        array = sample.value(tensor)
         if id(array) not in self._arrays:
             path = self._folder / f"array{len(self._arrays)}"
             array.tofile(path)

@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tuner.fusion.dataflow import Dataflow
+from tuner.graph.evaluate import evaluate_stage
 from tuner.graph.operators.products import PRODUCTS
 from tuner.graph.reference import Disturbance, evaluate
 from tuner.graph.stage import Stage
 from tuner.graph.staged import STAGED
 from tuner.graph.tensor import Array, DType, Tensor, computable
 from tuner.measure.blas import note_blas_use
-from tuner.measure.dropped import Dropped, Dropping
 from tuner.measure.feeds import Feeds, hostile_feeds, ordinary_feeds
 from tuner.measure.tolerance import Slack, mismatch
 
@@ -32,15 +32,10 @@ class _Reference:
     """Tensors private to an operation have no NumPy meaning, and come from evaluating their stages."""
 
     def __init__(
-        self,
-        flow: Dataflow,
-        feeds: Feeds,
-        precision: DTypeLike,
-        dropped: Dropped,
-        disturb: Disturbance | None = None,
+        self, flow: Dataflow, feeds: Feeds, precision: DTypeLike, disturb: Disturbance | None = None
     ) -> None:
-        self._flow, self._dropping = flow, Dropping(flow, dropped, precision)
-        self._values = evaluate(self._dropping.graph, feeds, precision, disturb)
+        self._flow, self._precision = flow, precision
+        self._values = evaluate(flow.graph, feeds, precision, disturb)
         if any(operation.operator in {*PRODUCTS, STAGED} for operation in flow.graph.operations):
             note_blas_use()
 
@@ -49,7 +44,7 @@ class _Reference:
             stages = self._flow.units[self._flow.writer[tensor]].stages
             stage: Stage = next(stage for stage in stages if stage.output == tensor)
             operands = {operand.name: self.exact(operand) for operand in stage.inputs}
-            self._values[tensor.name] = self._dropping.evaluate(stage, operands)
+            self._values[tensor.name] = evaluate_stage(stage, operands, self._precision)
         return self._values[tensor.name]
 
     @property
@@ -75,22 +70,12 @@ class _Reference:
 
 
 class Sample:
-    def __init__(
-        self,
-        flow: Dataflow,
-        feeds: Feeds,
-        description: str,
-        *,
-        flushes: bool = False,
-        dropped: Dropped | None = None,
-    ) -> None:
+    def __init__(self, flow: Dataflow, feeds: Feeds, description: str, *, flushes: bool = False) -> None:
         """`flushes` says that the device takes subnormal numbers for 0."""
         self.flow, self.feeds, self.description, self._flushes = flow, feeds, description, flushes
         self.ill_conditioned: dict[Tensor, float] = {}
         """The tensors that were right only within their slack, with its size relative to theirs."""
-        self._dropped = dropped or {}
         self._reference = self._run(np.float64)
-        self._variants: dict[frozenset[tuple[Tensor, int]], Sample] = {}
         self._stored: dict[Tensor, Array] = {}
         self._slack: dict[Tensor, Slack] = {}
         self._half_slack: dict[Tensor, Slack] = {}
@@ -129,19 +114,6 @@ class Sample:
             (float(np.isfinite(value).mean()) / (1 if value.any() else 2) for value in outputs), default=1
         )
         return share / 2 if self._reference.overflows else share
-
-    def dropping(self, dropped: Dropped) -> Sample:
-        """The same arguments, for a program with sparse forms. Only a sum that is NaN can hold a `0 * inf`."""
-        key = frozenset(dropped.items())
-        if key not in self._variants:
-            variant = self
-            if any(np.isnan(self._reference.exact(tensor)).any() for tensor in dropped):
-                variant = Sample(
-                    self.flow, self.feeds, self.description, flushes=self._flushes, dropped=dropped
-                )
-                variant.ill_conditioned = self.ill_conditioned
-            self._variants[key] = variant
-        return self._variants[key]
 
     def value(self, tensor: Tensor) -> Array:
         """Flat, as kernels lay it out, and rounded to the tensor's type."""
@@ -199,10 +171,10 @@ class Sample:
             name: push(fed, DType.FLOAT32) if fed.dtype == np.float32 else fed
             for name, fed in self.feeds.items()
         }
-        return _Reference(self.flow, feeds, np.float64, self._dropped, push)
+        return _Reference(self.flow, feeds, np.float64, push)
 
     def _run(self, precision: DTypeLike, disturb: Disturbance | None = None) -> _Reference:
-        return _Reference(self.flow, self.feeds, precision, self._dropped, disturb)
+        return _Reference(self.flow, self.feeds, precision, disturb)
 
 
 def _pushing(direction: int, error: Callable[[Array, DType], Array | float]) -> Disturbance:

@@ -105,6 +105,19 @@ def mismatch(got: Array, want: Array, slack: Slack | None = None) -> str | None:
     return None
 
 
+def outside_bounds(got: Array, want: Array, bounds: Array) -> str | None:
+    """The first element that is further from its exact value than its own bound allows, if that is finite."""
+    got, want, bounds = (computable(each).ravel() for each in (got, want, bounds))
+    right = _same(got, want) | ~np.isfinite(bounds)
+    if want.dtype.kind == "f":
+        with np.errstate(invalid="ignore"):
+            right |= np.abs(got - want) <= bounds
+    if right.all():
+        return None
+    at = np.argmin(right)
+    return f"an element is {got[at]}, not {want[at]} give or take {bounds[at]:.2g}"
+
+
 def _spacing(size: Array, halves: Array) -> Array:
     """One unit in the last place of a half of this size."""
     limits = DType(halves.dtype.name).float_limits

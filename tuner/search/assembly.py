@@ -9,6 +9,7 @@ from tuner.fusion.plan import Plan
 from tuner.lowering.lower import lower
 from tuner.lowering.program import Launch, Program
 from tuner.lowering.schedule import Schedule, Unschedulable
+from tuner.lowering.statements import Routine
 from tuner.measure.failure import Failure
 from tuner.measure.lab import Executable, Lab
 from tuner.measure.sample import Sample
@@ -26,6 +27,7 @@ class Assembly:
     ) -> None:
         self.costs, self.chosen, self._on_failure = costs, chosen, on_failure
         self._passed: set[tuple[Program, Sample]] = set()
+        self._stressed: set[Routine] = set()
 
     def schedule(self, call: Call, climb: int = 0) -> Schedule:
         kernel = call.kernel
@@ -49,6 +51,28 @@ class Assembly:
         flow, graph, lanes = plan.flow, plan.flow.graph, self.costs.device.lanes
         setup, run = (tuple(map(self.launch, calls)) for calls in (plan.setup_calls, plan.calls))
         return Program(graph.inputs, graph.constants, flow.outputs, setup, run, lanes, flow.index_checks)
+
+    def vetted(self, plan: Plan, lab: Lab, sample: Sample) -> Executable:
+        """As `checked` on the sample and its hostile ones, with each kernel right under stress too."""
+        while True:
+            program = self.program(plan)
+            fresh = {each.routine: each for each in program.run if each.routine not in self._stressed}
+            alone = {launch: program_of_one(launch, program.lanes) for launch in fresh.values()}
+            lab.start_compiling(program, *alone.values())
+            executable = self.checked(plan, lab, sample.with_hostile)
+            if executable.program == program:
+                verdicts = [self._bears_stress(*each, lab, sample) for each in alone.items()]
+                if all(verdicts):
+                    return executable
+
+    def _bears_stress(self, launch: Launch, alone: Program, lab: Lab, sample: Sample) -> bool:
+        try:
+            lab.stress(lab.compile(alone), sample)
+        except Failure as failure:
+            self._reject(launch.call, failure)
+            return False
+        self._stressed.add(launch.routine)
+        return True
 
     def checked(self, plan: Plan, lab: Lab, samples: Sequence[Sample]) -> Executable:
         """The plan's program, right on every sample. A kernel that is not gives way to its next schedule."""

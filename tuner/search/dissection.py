@@ -53,7 +53,7 @@ def _kernels(program: Program, costs: Costs) -> Iterator[KernelAnatomy]:
             at_load=routine not in running,
             schedule=_choices(routine.schedule),
             operations=kernel_work(routine.kernel).operations,
-            bytes=_least_traffic(routine.kernel, call.kernel),
+            bytes=_least_traffic(routine.kernel),
             ms=(measured or costs.ms([call])) if routine in running else None,
             source="measured" if measured else costs.source,
             code=kept.rstrip(),
@@ -61,14 +61,12 @@ def _kernels(program: Program, costs: Costs) -> Iterator[KernelAnatomy]:
         )
 
 
-def _least_traffic(kernel: Kernel, as_written: Kernel) -> int:
+def _least_traffic(kernel: Kernel) -> int:
     """A gather or a slice reads only part of its operand. A packed copy, which no stage names, is read whole."""
     loaded: Counter[Tensor] = Counter()
     for load in (load for stage in kernel.stages for load in stage.loads):
         loaded[load.tensor] += prod(axis.extent for axis in load.free)
-    # An input as written that no stage loads is there for the fallback alone.
-    used = (t for t in kernel.inputs if t in loaded or t not in as_written.inputs)
-    read = sum(min(loaded.get(t, t.elements), t.elements) * t.dtype.size for t in used)
+    read = sum(min(loaded.get(t, t.elements), t.elements) * t.dtype.size for t in kernel.inputs)
     return read + sum(tensor.bytes for tensor in kernel.outputs)
 
 

@@ -66,8 +66,7 @@ class Finals(Track):
             self._settle_schedules(plan)
             while True:
                 try:
-                    self.trials.lab.start_compiling(self.assembly.program(plan))
-                    self.assembly.checked(plan, self.trials.lab, self.trials.sample.with_hostile)
+                    self.assembly.vetted(plan, self.trials.lab, self.trials.sample)
                     return plan
                 except TuningError:
                     if self.planner.works(plan) or not self.planner.works(plan := self.planner.cheapest()):
@@ -202,12 +201,15 @@ class Finals(Track):
         for plan in plans.values():
             with suppress(TuningError):
                 self.trials.lab.start_compiling(self.assembly.program(plan))
-        entrants = {}
+        entrants, lab, sample = {}, self.trials.lab, self.trials.sample
         for plan in plans.values():
-            # A duel may have replaced a schedule of the best plan since it was vetted.
-            samples = self.trials.sample.with_hostile if plan == best else [self.trials.sample]
             try:
-                entrants[plan] = self.assembly.checked(plan, self.trials.lab, samples)
+                # A duel may have replaced a schedule of the best plan since it was vetted.
+                entrants[plan] = (
+                    self.assembly.vetted(plan, lab, sample)
+                    if plan == best
+                    else self.assembly.checked(plan, lab, [sample])
+                )
             except TuningError as error:
                 if plan == best:
                     raise

@@ -14,8 +14,8 @@ def sparse_notes(graph: Graph, plan: str, pruned: Iterable[Tensor]) -> list[str]
     if not (names := [tensor.name for tensor in origins(graph, pruned)]):
         return []
     return [
-        f"sparse kernels of the {plan} plan skip the zeros of {some(names)}: 0 x inf no longer gives NaN there, "
-        "and its bundle is tied to that structure; --no-rewrites keeps the kernels dense"
+        f"sparse kernels of the {plan} plan skip the zeros of {some(names)}, so its bundle is tied to that "
+        "structure; --no-rewrites keeps the kernels dense"
     ]
 
 
@@ -23,6 +23,6 @@ def winograd_notes(plan: str, schedules: Iterable[Schedule]) -> list[str]:
     if ("winograd",) not in map(family_of, schedules):
         return []
     return [
-        f"the {plan} plan runs convolutions in Winograd's form, whose rounding errors are relative to the largest "
-        "pixels nearby; --no-rewrites keeps them as written"
+        f"the {plan} plan runs convolutions in Winograd's form, which computes a patch again as written where its "
+        "pixels differ much in size, as round many zeros; tune with --inputs if yours do"
     ]

@@ -21,7 +21,7 @@ from tuner.target.device import Device
 _NOTICEABLE = 0.05
 
 REWRITE_REMARKS: dict[How, str] = {
-    "fold": "; the scale moves into the weights when the bundle loads",
+    "fold": "; its scales and shifts become one multiply-add, worked out when the bundle loads",
     "online": "; the product takes in the softmax block by block, and divides once at the end",
 }
 _LARGE_SHARE = 0.2

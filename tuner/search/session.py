@@ -135,7 +135,7 @@ class Session(ExitStack):
             self.notes.append(f"the bundle was not run against the reference: {cause}")
             return self._named(self._unchecked(plan)), False
         with turn_on(self.options.target):
-            program = self._assembly.checked(plan, self._lab, self._sample.with_hostile).program
+            program = self._assembly.vetted(plan, self._lab, self._sample).program
         self.notes += self._sample_notes()
         return self._named(program), True
 

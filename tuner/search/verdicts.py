@@ -8,7 +8,7 @@ from tuner.cost.sketch import sketch_of
 from tuner.fusion.dataflow import Edge
 from tuner.fusion.kernel import Call
 from tuner.fusion.plan import Plan
-from tuner.fusion.rewrites.sparse import height_limit
+from tuner.fusion.rewrites.sparse import is_sparse
 from tuner.fusion.rewrites.winograd import winograd_saving
 from tuner.graph.builder import listing
 from tuner.graph.foreign import lacks
@@ -61,7 +61,7 @@ class Verdicts:
                 *notes,
                 "a graph of this size is predicted from sketches, so `build` may choose other groups",
             ]
-        sparse = [c for c in self.best.calls if c.pruned and height_limit(self._schedule(c).rewrites)]
+        sparse = [c for c in self.best.calls if c.pruned and is_sparse(self._schedule(c).rewrites)]
         notes = [*notes, *sparse_notes(graph, "best", (weight for call in sparse for weight in call.pruned))]
         notes += self._dense_against_sparse()
         notes += winograd_notes(

@@ -70,6 +70,8 @@ FT_BITWISE(b32)
 FT_BITWISE(i32)
 FT_BITWISE(i64)
 
+#define ft_rarely(condition) (condition)
+
 /* Integers. There is no -fwrapv, so they wrap by way of the unsigned type U. */
 
 #define FT_INTEGER(T, U)                                                                      \
@@ -98,13 +100,14 @@ template <class Index, class Integer> FT_INLINE Index ft_clamp(Integer x, Index 
     X(abs, fabsf) X(floor, floorf) X(ceil, ceilf) X(round, rintf) X(sqrt, sqrtf) X(exp, expf) X(log, logf) \
     X(tanh, tanhf) X(erf, erff) X(expm1, expm1f) X(log1p, log1pf) X(sin, sinf) X(cos, cosf) X(tan, tanf)   \
     X(asin, asinf) X(acos, acosf) X(atan, atanf) X(sinh, sinhf) X(cosh, coshf) X(asinh, asinhf)            \
-    X(acosh, acoshf) X(atanh, atanhf) X(decay, expf)
+    X(acosh, acoshf) X(atanh, atanhf)
 
 #define FT_FLOAT_FUNCTION(op, function) \
     FT_INLINE f32 ft_##op##_f32(f32 x) { return function(x); }
 
 FT_EACH_FLOAT_FUNCTION(FT_FLOAT_FUNCTION)
 
+FT_INLINE f32 ft_decay_f32(f32 x, f32 scale) { return expf(x) * scale; }
 FT_INLINE f32 ft_pow_f32(f32 x, f32 y) { return powf(x, y); }
 FT_INLINE f32 ft_rem_f32(f32 x, f32 y) { return fmodf(x, y); }
 FT_INLINE f32 ft_fma_f32(f32 a, f32 b, f32 c) { return fmaf(a, b, c); }

@@ -41,6 +41,12 @@ FT_INLINE vi64 ft_iota_vi64() FT_LANEWISE(vi64, lane)
 
 FT_EACH_TYPE(FT_VECTOR_MOVES)
 
+FT_INLINE b32 ft_any_vb32(vb32 x) {
+    b32 any = 0;
+    FT_EACH_LANE any |= x.at[lane];
+    return any;
+}
+
 /* Arithmetic and casts: the scalar operation in each lane. */
 
 #define FT_UNARY(op, T) FT_INLINE v##T ft_##op##_v##T(v##T a) FT_LANEWISE(v##T, ft_##op##_##T(a.at[lane]))
@@ -72,6 +78,7 @@ FT_INLINE vf32 ft_fma_vf32(vf32 a, vf32 b, vf32 c)
 #define FT_VECTOR_FUNCTION(op, function) FT_UNARY(op, f32)
 
 FT_EACH_FLOAT_FUNCTION(FT_VECTOR_FUNCTION)
+FT_BINARY(decay, f32)
 FT_BINARY(pow, f32)
 FT_BINARY(rem, f32)
 FT_BINARY(max, f32)

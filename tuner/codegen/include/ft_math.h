@@ -33,8 +33,8 @@ FT_INLINE vf32 ft_horner(vf32 p, vf32 x, f32 term) { return ft_fma_vf32(p, x, ft
 /* The float whose biased exponent is in the low bits of `bits`. */
 FT_INLINE vf32 ft_power_of_two(vu32 bits) { return (vf32)(bits << FT_FRACTION_BITS); }
 
-/* exp(x) = 2^n exp(r), where r = x - n ln 2 is at most ln(2) / 2 in size. */
-FT_INLINE vf32 ft_exp_vf32(vf32 x) {
+/* exp(x) = 2^n exp(r), where r = x - n ln 2 is at most ln(2) / 2 in size. A constant `scale` costs nothing. */
+FT_INLINE vf32 ft_scaled_exp(vf32 x, f32 scale) {
     const f32 rounder = FT_ROUNDER + 2 * FT_EXPONENT_BIAS;
     x = ft_at_most(x, ft_splat_vf32(89));
 #if !FT_AVX512
@@ -44,12 +44,12 @@ FT_INLINE vf32 ft_exp_vf32(vf32 x) {
     vf32 n = rounded - rounder;
     vf32 r = ft_affine(n, -FT_LN2_LOW, ft_affine(n, -FT_LN2_HIGH, x));
 
-    vf32 p = ft_splat_vf32(0.008262364f);
-    p = ft_horner(p, r, 0.041898504f);
-    p = ft_horner(p, r, 0.16668177f);
-    p = ft_horner(p, r, 0.49999145f);
-    p = ft_horner(p, r, 0.99999946f);
-    p = ft_horner(p, r, 1);
+    vf32 p = ft_splat_vf32(0.008262364f * scale);
+    p = ft_horner(p, r, 0.041898504f * scale);
+    p = ft_horner(p, r, 0.16668177f * scale);
+    p = ft_horner(p, r, 0.49999145f * scale);
+    p = ft_horner(p, r, 0.99999946f * scale);
+    p = ft_horner(p, r, scale);
 
 #if FT_AVX512
     /* Lanes that round to 0 are masked off, so they take no slow underflow. */
@@ -62,22 +62,25 @@ FT_INLINE vf32 ft_exp_vf32(vf32 x) {
 #endif
 }
 
-/* exp(x) for x <= 0, as a weight beside a 1: the error is small against that 1, and below 2^-126 it may be 0. */
-FT_INLINE vf32 ft_decay_vf32(vf32 x) {
+FT_INLINE vf32 ft_exp_vf32(vf32 x) { return ft_scaled_exp(x, 1); }
+
+/* A softmax's weight: exp(x) * scale for x <= 0, where every lane of `scales` is one power of two, 2^-64 to 1. */
+FT_INLINE vf32 ft_decay_vf32(vf32 x, vf32 scales) {
 #if FT_AVX512
-    return ft_exp_vf32(x); /* which takes no more instructions */
+    return ft_scaled_exp(x, scales[0]); /* which takes no more instructions */
 #else
-    const f32 rounder = FT_ROUNDER + FT_EXPONENT_BIAS;
-    x = ft_at_least(x, ft_splat_vf32(-88)); /* n = -127 scales by an exact 0 */
+    /* The power is 2^32 too large and the polynomial as much too small, so their product underflows gradually. */
+    const f32 rounder = FT_ROUNDER + FT_EXPONENT_BIAS + 32, scale = scales[0] * 0x1p-32f;
+    x = ft_at_least(x, ft_splat_vf32(-110)); /* n = -159 scales by an exact 0 */
     vf32 rounded = ft_affine(x, FT_LOG2E, ft_splat_vf32(rounder));
     vf32 r = ft_affine(x, FT_LOG2E, rounder - rounded);
 
-    vf32 p = ft_splat_vf32(0.0013220005f);
-    p = ft_horner(p, r, 0.009671645f);
-    p = ft_horner(p, r, 0.05550914f);
-    p = ft_horner(p, r, 0.2402224f);
-    p = ft_horner(p, r, 0.6931468f);
-    return ft_horner(p, r, 1) * ft_power_of_two((vu32)rounded);
+    vf32 p = ft_splat_vf32(0.0013220005f * scale);
+    p = ft_horner(p, r, 0.009671645f * scale);
+    p = ft_horner(p, r, 0.05550914f * scale);
+    p = ft_horner(p, r, 0.2402224f * scale);
+    p = ft_horner(p, r, 0.6931468f * scale);
+    return ft_horner(p, r, scale) * ft_power_of_two((vu32)rounded);
 #endif
 }
 
@@ -211,7 +214,7 @@ FT_INLINE vf32 ft_erf_vf32(vf32 x) {
 
 /* A scalar goes through the vector code, so a value that is computed both ways rounds alike. */
 FT_INLINE f32 ft_exp_f32(f32 x) { return ft_exp_vf32(ft_splat_vf32(x))[0]; }
-FT_INLINE f32 ft_decay_f32(f32 x) { return ft_decay_vf32(ft_splat_vf32(x))[0]; }
+FT_INLINE f32 ft_decay_f32(f32 x, f32 scale) { return ft_decay_vf32(ft_splat_vf32(x), ft_splat_vf32(scale))[0]; }
 FT_INLINE f32 ft_log_f32(f32 x) { return ft_log_vf32(ft_splat_vf32(x))[0]; }
 FT_INLINE f32 ft_tanh_f32(f32 x) { return ft_tanh_vf32(ft_splat_vf32(x))[0]; }
 FT_INLINE f32 ft_erf_f32(f32 x) { return ft_erf_vf32(ft_splat_vf32(x))[0]; }

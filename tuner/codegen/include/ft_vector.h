@@ -64,6 +64,9 @@ FT_COMPARISON(le, <=)
 FT_COMPARISON(eq, ==)
 FT_COMPARISON(ne, !=)
 
+#define ft_rarely(condition) __builtin_expect((condition) != 0, 0)
+FT_INLINE b32 ft_any_vb32(vb32 v) { return -(ft_any(v) != 0); }
+
 /* One blend, under a mask register where there is one. Without the comparisons, GCC emits two xors. */
 #define FT_BLEND(mask, a, b) ((((mask) < 0) & (a)) | (~((mask) < 0) & (b)))
 
@@ -183,14 +186,6 @@ FT_BOOL_CASTS(vi64, vb32, ft_splat_vi64(1))
 
 /* Into L2, which can have more requests under way than L1. */
 FT_INLINE void ft_prefetch(const void *p) { __builtin_prefetch(p, 0, 2); }
-
-/* Raises the flag unless the value is finite. Any thread may; it is read after they have joined. */
-FT_INLINE void ft_doubt_f32(i32 *flag, f32 x) {
-    if (__builtin_expect(x - x != 0, 0)) __atomic_store_n(flag, 1, __ATOMIC_RELAXED);
-}
-FT_INLINE void ft_doubt_vf32(i32 *flag, vf32 v) {
-    if (__builtin_expect(ft_any(v - v != 0), 0)) __atomic_store_n(flag, 1, __ATOMIC_RELAXED);
-}
 
 FT_INLINE b32 ft_load_b32(const uint8_t *p) { return -(*p != 0); }
 FT_INLINE void ft_store_b32(uint8_t *p, b32 v) { *p = v & 1; }

@@ -17,7 +17,6 @@ Rewrites = tuple[str, ...]
 def forms(kernel: Kernel) -> dict[Rewrites, Kernel]:
     """The kernel as written, under `()`, and then each rewritten form. All have its inputs and outputs."""
     found: dict[Rewrites, Kernel] = {(): kernel}
-    # Sparse comes first, so that it meets every pruned weight, as the reference that judges it assumes.
     for offer in (sparse_forms, folded_forms, online_forms, padded_forms):
         found |= {(*names, name): new for names, form in found.items() for name, new in offer(form)}
     # A fold would save Winograd nothing: its results pass through a tile in any case.

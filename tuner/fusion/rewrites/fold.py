@@ -1,16 +1,17 @@
-"""Folding: a constant scale after a sum of products, as in a batch norm, moves into the constant weight.
+"""Folding: the constant scales and shifts after a sum of products, as in a batch norm, become one multiply-add.
 
-`a * sum(x * w) + b` becomes `sum(x * (w * a)) + b`, where `w * a` and `b` are stages of constants alone.
+`(sum - mean) / deviation * gain + shift` becomes `fma(sum, scale, bias)`, whose factors are stages of constants alone.
 """
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial, reduce
 
 from tuner.fusion.kernel import Kernel
 from tuner.fusion.rewrites.derive import constants_of, derive
 from tuner.fusion.rewrites.tabulate import tabulate
-from tuner.fusion.weighted import WeightedSum, weighted_sums
-from tuner.graph.expr import Apply, Expr, Load
+from tuner.fusion.weighted import weighted_sums
+from tuner.graph.expr import Apply, Expr, Load, apply, const, guarded, is_finite
 from tuner.graph.index import Axis, Index, flatten, unflatten
 from tuner.graph.node import find, postorder, replace, substitute
 from tuner.graph.stage import Stage
@@ -20,7 +21,7 @@ from tuner.graph.tensor import Tensor
 def folded_forms(kernel: Kernel) -> Iterator[tuple[str, Kernel]]:
     folded = kernel
     for stage in kernel.stages:
-        if len(stage.reductions) == 1:
+        if len(stage.reductions) == 1 and stage.output not in kernel.sensitive:
             folded = _fold(folded, stage)
     if folded is not kernel:
         yield "fold", folded
@@ -28,11 +29,13 @@ def folded_forms(kernel: Kernel) -> Iterator[tuple[str, Kernel]]:
 
 @dataclass(frozen=True)
 class _Affine:
-    """`part` of the formula of `stage`, as the sum with another weight, plus a bias. Both use the sum's axes."""
+    """`part` of the formula of `stage`, in terms of the sum and over its axes."""
 
     stage: Stage
     part: Expr
-    weight: Expr
+    as_written: Expr
+    scales: tuple[Expr, ...]
+    """Of the sum, at first and after each step."""
     bias: Expr | None = None
 
 
@@ -40,12 +43,13 @@ def _fold(kernel: Kernel, product: Stage) -> Kernel:
     constants = constants_of(kernel)
     for total in weighted_sums(product):
         if total.weight.tensor in constants and not _is_constant(total.other, constants):
-            affine = _Affine(product, total.reduce.results[0], total.weight)
+            (result,) = total.reduce.results
+            affine = _Affine(product, result, result, (const(1, result.dtype),))
             while longer := _extended(affine, kernel, product, total.rows, constants):
                 affine = longer
-            if _scales(affine.weight):
+            if _scales(affine.scales[-1]):
                 stages, last = list(kernel.stages), kernel.stages.index(affine.stage)
-                stages[last : last + 1] = _folded_stages(affine, product, total)
+                stages[last : last + 1] = _folded_stages(affine, product, result)
                 return derive(kernel, stages)
     return kernel
 
@@ -60,23 +64,25 @@ def _extended(
     others = [arg for number, arg in enumerate(operation.args) if number != position]
     if not all(_is_constant(other, constants) for other in others):
         return None
-    weight, bias = affine.weight, affine.bias
-    match operation.op, position, [substitute(other, _same_element(stage, product)) for other in others]:
+    others = [substitute(other, _same_element(stage, product)) for other in others]
+    scale, bias = affine.scales[-1], affine.bias
+    match operation.op, position, others:
         case "add", _, [term]:
             bias = term if bias is None else bias + term
         case "sub", 0, [term]:
             bias = -term if bias is None else bias - term
         case "sub", 1, [term]:
-            weight, bias = -weight, term if bias is None else term - bias
+            scale, bias = -scale, term if bias is None else term - bias
         case "neg", _, _:
-            weight, bias = -weight, bias and -bias
+            scale, bias = -scale, bias and -bias
         case "mul", _, [factor] if factor.free <= set(rows):
-            weight, bias = weight * factor, bias and bias * factor
+            scale, bias = scale * factor, bias and bias * factor
         case "div", 0, [divisor] if divisor.free <= set(rows):
-            weight, bias = weight / divisor, bias and bias / divisor
+            scale, bias = scale / divisor, bias and bias / divisor
         case _:
             return None
-    return _Affine(stage, operation, weight, bias)
+    as_written = apply(operation.op, *others[:position], affine.as_written, *others[position:])
+    return _Affine(stage, operation, as_written, (*affine.scales, scale), bias)
 
 
 def _sole_use(kernel: Kernel, stage: Stage, value: Expr) -> tuple[Stage, Apply, int] | None:
@@ -94,18 +100,29 @@ def _sole_use(kernel: Kernel, stage: Stage, value: Expr) -> tuple[Stage, Apply, 
     return None
 
 
-def _folded_stages(affine: _Affine, product: Stage, total: WeightedSum) -> list[Stage]:
-    """What takes the place of the chain's last stage. The weight keeps its order in memory."""
+def _folded_stages(affine: _Affine, product: Stage, total: Expr) -> list[Stage]:
+    """What takes the place of the chain's last stage. A channel whose factors leave float32's range runs as written."""
     last = affine.stage
-    stored = sorted([*total.rows, *total.columns], key=total.weight.offset.coefficient, reverse=True)
     stages: list[Stage] = []
-    weight = tabulate(stages, f"weight_{last.output.name}", stored, affine.weight)
-    value = replace(total.reduce.results[0], {total.weight: weight})
+
+    def at_load(role: str, value: Expr) -> Expr:
+        axes = [axis for axis in product.axes if axis in value.free]
+        return tabulate(stages, f"{role}_{last.output.name}", axes, value)
+
+    scale = at_load("scale", affine.scales[-1])
+    value, in_range = total * scale, [_is_normal(each) for each in dict.fromkeys(affine.scales[1:])]
     if affine.bias is not None:
-        axes = [axis for axis in product.axes if axis in affine.bias.free]
-        value += tabulate(stages, f"bias_{last.output.name}", axes, affine.bias)
+        value = apply("fma", total, scale, at_load("bias", affine.bias))
+        in_range.append(is_finite(affine.bias))
+    fails = at_load("unfolded", apply("not", reduce(partial(apply, "and"), in_range)))
+    value = guarded(value, fails=fails, fallback=affine.as_written)
     body = replace(last.body, {affine.part: substitute(value, _same_element(product, last))})
     return [*stages, Stage(last.output, last.axes, body)]
+
+
+def _is_normal(value: Expr) -> Expr:
+    smallest = float(value.dtype.float_limits.smallest_normal)
+    return apply("and", is_finite(value), apply("le", smallest, apply("abs", value)))
 
 
 def _same_element(stage: Stage, other: Stage) -> dict[Axis, Index]:
@@ -115,9 +132,9 @@ def _same_element(stage: Stage, other: Stage) -> dict[Axis, Index]:
     return dict(zip(stage.axes, unflatten(offset, stage.output.shape), strict=True))
 
 
-def _scales(weight: Expr) -> bool:
+def _scales(scale: Expr) -> bool:
     """A change of sign alone saves nothing."""
-    return any(operation.op in ("mul", "div") for operation in find(Apply, weight))
+    return any(operation.op in ("mul", "div") for operation in find(Apply, scale))
 
 
 def _is_constant(value: Expr, constants: Collection[Tensor]) -> bool:

@@ -69,7 +69,9 @@ class _Blocks:
         scores = scores if self._is_whole else stage("scores", scores, self._slot)
         self._top = stage("top", reduce("max", [self._slot], scores))
         base = self._top if self._is_whole else _base(self._top)
-        self._weights = stage("weights", apply("decay", scores - base), self._slot)
+        # The weights add up to at most 1, as the softmax's do, so their sum with the values cannot overflow.
+        scale = 2.0 ** -key.extent.bit_length()
+        self._weights = stage("weights", apply("decay", scores - base, scale), self._slot)
         self._total = stage("total", reduce("add", [self._slot], self._weights))
 
     def average(self, value: Expr) -> Expr:

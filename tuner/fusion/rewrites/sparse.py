@@ -1,21 +1,24 @@
 """Dense to sparse: a sum over a weight that is mostly zeros runs over its non-zero blocks alone.
 
-What is dropped is `0 * x`, which was NaN where `x` is not finite.
+What is dropped is `0 * x`, which is NaN where `x` is not finite. A guard puts that NaN back.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace as with_fields
+from math import nan
 
 import numpy as np
 
 from tuner.fusion.kernel import Kernel
 from tuner.fusion.rewrites.derive import derive
+from tuner.fusion.rewrites.tabulate import tabulate
 from tuner.fusion.structure import Structure, pruned_sums
 from tuner.fusion.weighted import WeightedSum
-from tuner.graph.expr import Expr, load, lookup
+from tuner.graph.expr import Expr, apply, cast, guarded, is_finite, load, lookup, select
 from tuner.graph.index import Axis, Index, flatten, unflatten
 from tuner.graph.node import replace, substitute
 from tuner.graph.operators.sparse import sum_over_row
+from tuner.graph.reduction import reduce
 from tuner.graph.stage import Stage
 from tuner.graph.tensor import Array, DType, Tensor
 
@@ -27,7 +30,7 @@ _FULL_ENOUGH = 0.6
 def sparse_forms(kernel: Kernel) -> Iterator[tuple[str, Kernel]]:
     """With single rows, and with the tallest blocks that are well filled."""
     tallest = [
-        block_height(each, kernel.structure[each.weight.tensor], max(HEIGHTS))
+        _block_height(each, kernel.structure[each.weight.tensor], max(HEIGHTS))
         for stage in kernel.stages
         for each in pruned_sums(stage, kernel.structure)
     ]
@@ -35,12 +38,11 @@ def sparse_forms(kernel: Kernel) -> Iterator[tuple[str, Kernel]]:
         yield f"sparse/{height}", _sparse(kernel, height)
 
 
-def height_limit(rewrites: Sequence[str]) -> int | None:
-    """The H of `sparse/H`, if that is among a form's names."""
-    return next((int(name.removeprefix("sparse/")) for name in rewrites if name.startswith("sparse/")), None)
+def is_sparse(rewrites: Sequence[str]) -> bool:
+    return any(name.startswith("sparse/") for name in rewrites)
 
 
-def block_height(total: WeightedSum, structure: Structure, limit: int) -> int:
+def _block_height(total: WeightedSum, structure: Structure, limit: int) -> int:
     """In the form `sparse/limit`. The rows of a block must share their other factor, or it gains nothing."""
     nonzeros = structure.array
 
@@ -59,10 +61,14 @@ def _sparse(kernel: Kernel, limit: int) -> Kernel:
         sums: dict[Expr, Expr] = {}
         for total in pruned_sums(stage, kernel.structure):
             structure = kernel.structure[total.weight.tensor]
-            matrix = _Compressed(total, structure, block_height(total, structure, limit), len(gathers))
+            matrix = _Compressed(total, structure, _block_height(total, structure, limit), len(gathers))
             gathers.append(matrix.values)
             tables |= matrix.tables
-            sums[total.reduce.results[0]] = matrix.product()
+            # 0 if all the other factors are finite, and otherwise NaN.
+            zeros = reduce("add", total.columns, total.other * 0)
+            shared = [axis for axis in stage.axes if axis in zeros.free]
+            zeros = tabulate(stages, f"zeros{len(gathers)}", shared, zeros)
+            sums[total.reduce.results[0]] = matrix.product(fails=apply("ne", zeros, 0))
         stages.append(with_fields(stage, body=replace(stage.body, sums)))
     return derive(kernel, [*gathers, *stages], tables)
 
@@ -84,14 +90,17 @@ class _Compressed:
         self._indptr, self._indices, self._rows = self.tables
         self.values = Stage.define(f"values{number}", (len(indices), height), self._value)
 
-    def product(self) -> Expr:
+    def product(self, fails: Expr) -> Expr:
+        """Where it `fails`, the result is NaN unless the entries have met every factor that is not finite."""
         *stack, row = self._total.rows
         entry = Axis("entry", self._indices.elements)
+        block_row = flatten((*stack, row // self._height), self._block_rows)
         other = substitute(self._total.other, self._column_of(entry))
         term = load(self.values.output, (entry, row % self._height)) * other
-        return sum_over_row(
-            self._indptr, flatten((*stack, row // self._height), self._block_rows), entry, term
-        )
+        total = sum_over_row(self._indptr, block_row, entry, term)
+        met = sum_over_row(self._indptr, block_row, entry, _counts(other))
+        present = reduce("add", self._total.columns, _counts(self._total.other))
+        return guarded(total, fails=fails, fallback=select(apply("eq", met, present), total, nan))
 
     def _value(self, at: tuple[Index, ...]) -> Expr:
         """A ragged block repeats the last row, for outputs that do not exist."""
@@ -106,3 +115,8 @@ class _Compressed:
         axes = self._total.columns
         column = lookup(load(self._indices, [entry]), self._columns - 1)
         return dict(zip(axes, unflatten(column, [axis.extent for axis in axes]), strict=True))
+
+
+def _counts(value: Expr) -> Expr:
+    """1 if it is not finite, or else 0."""
+    return cast(apply("not", is_finite(value)), DType.INT32)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from tuner.errors import UnsupportedError
-from tuner.graph.expr import Const, Expr, apply, const, select
+from tuner.graph.expr import Const, Expr, apply, const, guarded, select
 from tuner.graph.operators.elementwise import binary_primitive, elementwise, unary_primitive
 from tuner.graph.operators.rules import FLOATS, NUMBERS
 from tuner.graph.stage import Kind
@@ -76,7 +76,10 @@ def pow_(base: Expr, exponent: Expr) -> Expr:
         root = select(apply("eq", base, -math.inf), math.inf, apply("abs", apply("sqrt", base)))
         return {0.5: root, -0.5: 1 / root, 1.5: root * apply("abs", base)}[fixed]
     if isinstance(base, Const) and 0 < base.value < math.inf and base.value != 1:
-        return apply("exp", exponent * math.log(base.value))
+        # Only a whole exponent, or a root that takes whole square roots, can give an exact result.
+        may_be_exact = apply("eq", apply("floor", exponent * 128), exponent * 128)
+        quick = apply("exp", exponent * math.log(base.value))
+        return guarded(quick, fails=may_be_exact, fallback=apply("pow", base, exponent))
     return apply("pow", base, exponent)
 
 

@@ -85,7 +85,7 @@ class BulkRules(CpuRules):
     def _default_blocks(self, parts: int, panel: int) -> dict[Axis, int]:
         """The outermost axes are cut until a task's stages fit the cache, unless its products would get too short."""
         kernel, threads = self.survey.kernel, ceil(self.device.threads / parts)
-        (product,) = (stage for stage in kernel.stages if stage.output in kernel.bulk and stage.reductions)
+        product = next(stage for stage in kernel.stages if stage.output in kernel.bulk and stage.reductions)
         data = sum(tensor.bytes for tensor in product.inputs if tensor in kernel.bulk)
         held = data + product.output.bytes * min(panel / self._filters.extent, 1)
         tasks = min(ceil(1.5 * held / self.device.l2_bytes), prod(self._patches.values()) // _FEWEST_PATCHES)

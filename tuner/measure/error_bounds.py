@@ -1,0 +1,178 @@
+"""How far float32 arithmetic may take each element from its exact value, as a formula beside the element's own.
+
+This is running error analysis: a sum may be off by a share of its own terms' magnitudes, another operation by a
+few roundings, and each passes on the errors of its operands. Whole numbers stay exact. A bound that is not finite
+says nothing, and is the only kind but 0 that an integer or a bool has.
+"""
+
+from collections.abc import Iterable, Mapping
+from math import inf
+
+from tuner.graph.expr import Apply, Expr, Guarded, Load, apply, const, is_finite, select, widen
+from tuner.graph.node import Node, postorder
+from tuner.graph.reduction import Monoid, Reduce, Result, reducer_of
+from tuner.graph.tensor import DType, Tensor
+
+_OF_A_SUM = 2.0**-13
+"""Of the sum of its terms' magnitudes: a rounding for each of the most terms that one accumulator takes."""
+_OF_AN_OPERATION = 2.0**-20
+_UNDERFLOW = 2.0**-100
+_LARGEST = float(DType.FLOAT32.float_limits.max)
+_LARGEST_WHOLE = 2.0**24
+_MONOTONIC = frozenset(
+    [
+        "sqrt",
+        "exp",
+        "expm1",
+        "log",
+        "log1p",
+        "tanh",
+        "erf",
+        "asin",
+        "acos",
+        "atan",
+        "sinh",
+        "asinh",
+        "acosh",
+        "atanh",
+    ]
+)
+
+EXACT: Expr = const(0, DType.FLOAT32)
+_UNKNOWN: Expr = const(inf, DType.FLOAT32)
+
+
+def error_bound(formula: Expr, bounds: Mapping[Tensor, Tensor], *, exact_sums: bool) -> Expr:
+    """`bounds` holds those of the tensors that are not exact. With `exact_sums`, whole terms give an exact sum."""
+    known: dict[Node, Expr] = {}
+    for part in postorder([formula]):
+        match part:
+            case Load(tensor, indices) if tensor in bounds:
+                own = Load(bounds[tensor], indices, DType.FLOAT32)
+                known[part] = _total([own, *(known[index] for index in indices)])
+            case Apply():
+                known[part] = _of_operation(part, [known[arg] for arg in part.args])
+            case Guarded(value):
+                known[part] = known[value]
+            case Result(reduce):
+                ranges = _total(known[loop] for loop in reduce.loops)
+                known[part] = _total([_of_reduction(part, known, exact_sums), ranges])
+            case Reduce():
+                pass
+            case _:  # such as an index, which is only as certain as what it looks up
+                known[part] = _total(known[child] for child in part.children)
+    return known[formula]
+
+
+def _of_operation(value: Apply, bounds: list[Expr]) -> Expr:
+    args, carried = [widen(arg) for arg in value.args], _total(bounds)
+    if value.op == "select":
+        chosen, either = select(args[0], *bounds[1:]), _UNKNOWN
+        if value.dtype.is_float:
+            either = _total([_size(args[1] - args[2]), *bounds[1:]])
+        return _unless_exact(bounds[0], either, chosen)
+    if not args[0].dtype.is_float:
+        return _rounded(value, carried) if value.dtype.is_float else carried
+    match value.op, args, bounds:
+        case "neg" | "abs" | "max" | "min", _, _:
+            return carried
+        case "lt" | "le" | "eq" | "ne", [a, b], _:
+            return _unless_exact(carried, select(apply("lt", carried, _size(a - b)), EXACT, _UNKNOWN))
+        case "cast", [a], _ if value.dtype is DType.BOOL:
+            return _unless_exact(carried, select(apply("lt", carried, _size(a)), EXACT, _UNKNOWN))
+        case "cast", _, _ if value.dtype is DType.FLOAT32:
+            return carried
+        case "cast" | "floor" | "ceil" | "round", _, _:
+            return _between_ends(value, carried)
+        case "add" | "sub", _, _:  # an infinity, as in a mask, absorbs any bounded error
+            is_absorbed = apply("and", apply("not", is_finite(value)), is_finite(carried))
+            return select(is_absorbed, 0, _rounded(value, carried))
+        case "mul", [a, b], [of_a, of_b]:
+            return _rounded(value, _total(x * y for x, y in _cross_terms(a, b, of_a, of_b)))
+        case "div", [_, b], [of_a, of_b]:
+            spread = (of_a + _size(value) * of_b) / apply("max", _size(b) - of_b, 0)
+            return _rounded(value, _unless_exact(carried, spread))
+        case "sin" | "cos", _, _:
+            return _rounded(value, carried, may_be_exact=False)
+        case op, _, _ if op in _MONOTONIC or op == "cosh":
+            return _rounded(value, _between_ends(value, carried), may_be_exact=op == "sqrt")
+    return _rounded(value, _unless_exact(carried, _UNKNOWN), may_be_exact=value.op == "rem")
+
+
+def _of_reduction(value: Result, known: Mapping[Node, Expr], exact_sums: bool) -> Expr:
+    def over(op: Monoid, term: Expr) -> Expr:
+        return term if term is EXACT else Reduce(reduce.loops, reducer_of(op, term.dtype), (term,)).results[0]
+
+    reduce = value.reduce
+    term, name = reduce.terms[0], reduce.reducer.name
+    if name in ("max", "min") or not any(each.dtype.is_float for each in reduce.terms):
+        return over("max", _total(known[each] for each in reduce.terms))
+    if name != "add":
+        return _UNKNOWN
+    match term:
+        case Apply("mul", (a, b)):  # kept as products, which BLAS sums
+            spread = _total(over("add", x * y) for x, y in _cross_terms(a, b, known[a], known[b]))
+            size = over("add", _size(a) * _size(b))
+            fractions = over("add", _fraction(a) * _size(b)) + over("add", _size(a) * _fraction(b))
+        case _:
+            spread, size, fractions = (over("add", x) for x in (known[term], _size(term), _fraction(term)))
+    rounding = _rounding(size, _OF_A_SUM)
+    if exact_sums:
+        rounding = select(_is_exact(size, _total([spread, fractions])), 0, rounding)
+    return _in_range(value, size, spread, rounding)
+
+
+def _cross_terms(a: Expr, b: Expr, of_a: Expr, of_b: Expr) -> list[tuple[Expr, Expr]]:
+    """Pairs whose products add up to the spread of `a * b`."""
+    pairs = (of_a, _total([_size(b), of_b])), (_size(a), of_b)
+    return [pair for pair in pairs if EXACT not in pair]
+
+
+def _between_ends(value: Apply, bound: Expr) -> Expr:
+    """Of a function that is furthest from `value` at an end of its argument's range."""
+    (argument,) = value.args
+    low, high = (Apply(value.op, (end,), value.dtype) for end in (argument - bound, argument + bound))
+    if value.dtype.is_float:
+        return _unless_exact(bound, apply("max", _size(high - value), _size(low - value)))
+    is_certain = apply("and", apply("eq", low, high), is_finite(bound))
+    return _unless_exact(bound, select(is_certain, EXACT, _UNKNOWN))
+
+
+def _rounded(value: Expr, spread: Expr, *, may_be_exact: bool = True) -> Expr:
+    size = _size(value)
+    rounding = _rounding(size, _OF_AN_OPERATION)
+    if may_be_exact:
+        rounding = select(_is_exact(size, _total([spread, _fraction(value)])), 0, rounding)
+    return _in_range(value, size, spread, rounding)
+
+
+def _rounding(size: Expr, share: float) -> Expr:
+    return select(apply("eq", size, 0), 0, size * share + _UNDERFLOW)
+
+
+def _is_exact(size: Expr, inexact: Expr) -> Expr:
+    return apply("and", apply("le", size, _LARGEST_WHOLE), apply("eq", inexact, 0))
+
+
+def _in_range(value: Expr, size: Expr, spread: Expr, rounding: Expr) -> Expr:
+    """Nothing is known of what may overflow. NaN and infinities are certain if exact operands make them."""
+    bound = _total([spread, rounding])
+    finite = select(apply("le", size + bound, _LARGEST), bound, _UNKNOWN)
+    return select(is_finite(value), finite, _unless_exact(spread, _UNKNOWN))
+
+
+def _unless_exact(bound: Expr, inexact: Expr, exact: Expr = EXACT) -> Expr:
+    return exact if bound is EXACT else select(apply("eq", bound, 0), exact, inexact)
+
+
+def _size(value: Expr) -> Expr:
+    return apply("abs", value)
+
+
+def _fraction(value: Expr) -> Expr:
+    return value - apply("floor", value)
+
+
+def _total(bounds: Iterable[Expr]) -> Expr:
+    first, *others = [bound for bound in bounds if bound is not EXACT] or [EXACT]
+    return sum(others, first)
