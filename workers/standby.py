@@ -1,17 +1,17 @@
 """A process for the next attempt, started ahead of its job so that no job waits for imports."""
 
 import subprocess
-import tempfile
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
+from tuner.scratch import scratch_folder
 from workers import lifeline
 
 
 class Standby:
     def __init__(self, worker_id: str) -> None:
         # Removed from here, since a process that is killed cannot tidy up.
-        self._scratch = tempfile.TemporaryDirectory(prefix="fusetune-job-", ignore_cleanup_errors=True)
-        folder = self._scratch.name
+        self._scratch = ExitStack()
+        folder = str(self._scratch.enter_context(scratch_folder()))
         self._process = lifeline.spawn("workers.attempt", worker_id, folder, TMPDIR=folder)
 
     def start(self, job_id: str) -> None:

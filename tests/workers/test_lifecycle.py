@@ -63,7 +63,7 @@ def test_a_job_outlives_its_server_and_its_worker(installation, gate):
     job_id = server.submit(gate.graph | {"trials": 6})
     gate.wait_until_reached()
     worker, *its_children = server.descendants()
-    assert len(its_children) == 2, "an attempt and its compiler"
+    assert len(its_children) == 3, "an attempt, its compiler, and the cleaner of its scratch"
     worker.kill()
     wait_until_ended(its_children)
 
