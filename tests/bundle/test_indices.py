@@ -4,7 +4,7 @@ import pytest
 import tuner
 from tests.bundle.index_bundles import IDS, SHIFT, TABLE, changed, check_lookups
 from tests.bundle.test_bundle import model_in
-from tests.bundle.test_c_interface import Library
+from tests.bundle.test_c_interface import Library, shell
 from tuner.codegen.errors import Error
 from tuner.graph.builder import GraphBuilder
 
@@ -18,6 +18,18 @@ def test_an_index_outside_its_table_is_an_error(tmp_path):
     assert library.load(tmp_path) == 0
     assert library.run(changed(IDS, 5, 10), SHIFT)[0] == Error.INDEX.code and "'input.1'" in library.detail
     assert library.run(IDS, SHIFT) == (0, TABLE[IDS].tolist())
+
+
+def test_scans_compile_without_warnings(tmp_path):
+    g = GraphBuilder("graph")
+    indices = [g.input(dtype, [64], dtype) for dtype in ("int32", "int64")]
+    tuner.build(
+        g.finish(
+            *(g.add("gather", g.constant(f"t{n}", TABLE), at, strict=True) for n, at in enumerate(indices))
+        ),
+        tmp_path,
+    )
+    shell("make -B CFLAGS='-Wall -Werror'", tmp_path)
 
 
 def test_a_scan_among_threads_misses_no_element(tmp_path):

@@ -1,6 +1,6 @@
 """A program as C: a bundle's `model.c` and `model.h`, or a candidate that the harness runs."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from hashlib import sha256
 
 from tuner.codegen.c_kernels import LINKED, declaration, kernel_source
@@ -10,16 +10,6 @@ from tuner.codegen.interface import Export, header, tables
 from tuner.codegen.printer import INDENT, memory_type
 from tuner.lowering.program import Launch, Place, Program
 from tuner.lowering.statements import Routine
-
-__all__ = [
-    "CANDIDATE",
-    "FLAGS",
-    "kernel_source",
-    "print_candidates",
-    "print_model",
-    "print_parts",
-    "support_headers",
-]
 
 FLAGS = (
     "-O2",
@@ -56,7 +46,7 @@ def print_model(program: Program, export: Export | None = None) -> dict[str, str
 
 def print_candidates(programs: Mapping[str, Program]) -> dict[str, str]:
     """One source that exports an `ft_program` under each name. It has no runtime, which takes long to compile."""
-    parts = [_prelude(programs.values())]
+    parts = [_prelude(list(programs.values()))]
     for model, program in programs.items():
         names = {routine: f"{model}_{name}" for routine, (name, _) in name_routines(program).items()}
         kernels = "".join(kernel_source(name, routine, ()) for routine, name in names.items())
@@ -97,14 +87,12 @@ def _bundle(program: Program, names: Mapping[Routine, str], kernels: str, export
     }
 
 
-def _prelude(programs: Iterable[Program], export: Export | None = None) -> str:
+def _prelude(programs: Sequence[Program], export: Export | None = None) -> str:
     """With the scans that the programs' checks need."""
-    first, *_ = programs = list(programs)
     checks = [check for each in programs for check in checks_of(each, export.structure if export else {})]
     scans = "".join(sorted({f"FT_SCANS({memory_type(check.tensor.dtype)})\n" for check in checks}))
-    return template("prelude.c").substitute(lanes=first.lanes) + (
-        scans and f'#include "ft_checks.h"\n{scans}\n'
-    )
+    prelude = template("prelude.c").substitute(lanes=programs[0].lanes)
+    return f'{prelude}#include "ft_checks.h"\n{scans}\n' if scans else prelude
 
 
 def _program(
@@ -112,7 +100,6 @@ def _program(
 ) -> str:
     places = {tensor: _pointer(program, place) for tensor, place in program.places(export.bound).items()}
     checks = checks_of(program, export.structure)
-
     has_threads = any(launch.routine.schedule.sharing != "serial" for launch in program.run)
 
     def line(step: Launch | Check) -> str:

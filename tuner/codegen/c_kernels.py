@@ -19,7 +19,9 @@ from tuner.lowering.statements import (
     Write,
 )
 
-_STATIC, LINKED = "static __attribute__((noinline))", '__attribute__((visibility("hidden")))'
+_STATIC = "static __attribute__((noinline, used))"
+"""Without `used`, GCC clones a function for its one caller, and allocates the clone's registers worse."""
+LINKED = '__attribute__((visibility("hidden")))'
 _SCRATCH = "char *const scratch __attribute__((unused)) = {};"
 
 

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from math import prod
 
-from tuner.codegen import c, cuda
+from tuner.codegen import c_kernels, cuda
 from tuner.codegen.files import name_routines
 from tuner.fusion.kernel import Call, Kernel
 from tuner.graph.tensor import Tensor
@@ -38,7 +38,7 @@ def _kernels(program: Program, costs: Costs) -> Iterator[KernelAnatomy]:
     for launch in (*program.run, *program.setup):
         launches[launch.routine].append(launch)
     named, running = name_routines(program), {launch.routine for launch in program.run}
-    print_function = cuda.kernel_source if costs.device.target == "cuda" else c.kernel_source
+    print_function = cuda.kernel_source if costs.device.target == "cuda" else c_kernels.kernel_source
     room = min(_CODE_OF_ONE, _CODE_OF_ALL // max(len(launches), 1))
     for routine, own in launches.items():
         call = own[0].call

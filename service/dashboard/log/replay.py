@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from tuner.codegen import c, cuda
+from tuner.codegen import c_kernels, cuda
 from tuner.fusion.kernel import Kernel
 from tuner.lowering.lower import GENERATOR_VERSION, lower
 from tuner.lowering.schedule import Schedule, Unschedulable
@@ -47,7 +47,7 @@ def replay(engine: sa.Engine, trial: TrialRow) -> Replay:
         routine = lower(kernel, Schedule.model_validate_json(trial.schedule), device.lanes)
     except (Unschedulable, ValueError, LookupError) as error:
         return Replay(trial, kernel, lack=f"Its schedule does not apply to its kernel: {error}")
-    printed = cuda.kernel_source if device.target == "cuda" else c.kernel_source
+    printed = cuda.kernel_source if device.target == "cuda" else c_kernels.kernel_source
     title = ", ".join(sorted(operators_in(kernel)))
     setup = (printed(f"setup{number}", each, ["set-up"]) for number, each in enumerate(routine.setup))
     return Replay(trial, kernel, "".join([printed("kernel", routine, [title]), *setup]).strip())

@@ -3,7 +3,7 @@
  *   in1: float32[16, 32]
  *   out0: float32[64, 16]
  */
-static __attribute__((noinline)) void kernel0_region0(const float *restrict in0, const float *restrict in1, float *restrict out0, ft_share share) {
+static __attribute__((noinline, used)) void kernel0_region0(const float *restrict in0, const float *restrict in1, float *restrict out0, ft_share share) {
     char *const scratch __attribute__((unused)) = share.scratch;
     const vf32 v8 = ft_splat_vf32(-__builtin_inff());
     for (int64_t task0_1 = ft_cut(0, 2, share.index, share.count), end = ft_cut(0, 2, share.index + 1, share.count); task0_1 < end; task0_1++) {
@@ -43,7 +43,7 @@ static void kernel0_region0_share(void *closure, ft_share share) {
     kernel0_region0(c->in0, c->in1, c->out0, share);
 }
 
-static __attribute__((noinline)) void kernel0(const float *restrict in0, const float *restrict in1, float *restrict out0, const ft_team *team) {
+static __attribute__((noinline, used)) void kernel0(const float *restrict in0, const float *restrict in1, float *restrict out0, const ft_team *team) {
     char *const scratch __attribute__((unused)) = team->scratch;
     ft_parallel(team, kernel0_region0_share, &(kernel0_region0_closure){in0, in1, out0});
 }

@@ -2,7 +2,7 @@
  *   in0: float32[12, 100]
  *   out0: float32[12, 100]
  */
-static __attribute__((noinline)) void kernel0(const float *restrict in0, float *restrict out0, const ft_team *team) {
+static __attribute__((noinline, used)) void kernel0(const float *restrict in0, float *restrict out0, const ft_team *team) {
     char *const scratch __attribute__((unused)) = team->scratch;
     const vf32 v2 = ft_splat_vf32(-__builtin_inff());
     const vi32 v7 = ft_iota_vi32();

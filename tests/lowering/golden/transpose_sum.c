@@ -2,7 +2,7 @@
  *   in0: float32[5, 6, 20]
  *   out0: float32[6]
  */
-static __attribute__((noinline)) void kernel0(const float *restrict in0, float *restrict out0, const ft_team *team) {
+static __attribute__((noinline, used)) void kernel0(const float *restrict in0, float *restrict out0, const ft_team *team) {
     char *const scratch __attribute__((unused)) = team->scratch;
     const vf32 v1 = ft_splat_vf32(0.0f);
     const vi32 v7 = ft_iota_vi32();

@@ -17,16 +17,18 @@ typedef struct {
         enum { LANES = sizeof(vector) / sizeof(T) };                                        \
         ft_scan *const scan = closure;                                                      \
         const T *const values = scan->values, low = (T)scan->low, high = (T)scan->high;     \
+        const int64_t start = ft_cut(0, scan->count, share.index, share.count);             \
         const int64_t stop = ft_cut(0, scan->count, share.index + 1, share.count);          \
-        int64_t n = ft_cut(0, scan->count, share.index, share.count);                       \
+        const int64_t tail = stop - (stop - start) % LANES;                                 \
         vector faults = {0};                                                                \
-        for (; n + LANES <= stop; n += LANES) {                                             \
+        for (int64_t n = start; n < tail; n += LANES) {                                     \
             const vector some = *(const vector *)(values + n);                              \
             faults |= (vector)(some < low) | (vector)(some > high);                         \
         }                                                                                   \
         int fault = 0;                                                                      \
         for (int lane = 0; lane < LANES; lane++) fault |= faults[lane] != 0;                \
-        for (; n < stop; n++) fault |= (values[n] < low) | (values[n] > high);              \
+        for (int64_t n = tail; n < stop; n++)                                               \
+            fault |= (values[n] < low) | (values[n] > high);                                \
         if (fault) __atomic_store_n(&scan->has_fault, 1, __ATOMIC_RELAXED);                 \
     }                                                                                       \
     static inline void ft_bad_indptr_##T(void *closure, ft_share share) {                   \
