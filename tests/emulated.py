@@ -52,4 +52,4 @@ def assert_right_on_neon(program, samples, compiler=GCC):
     results = run_on_neon(program, *(sample.feeds for sample in samples), compiler=compiler)
     for sample, outputs in zip(samples, results, strict=True):
         for tensor, got in zip(program.outputs, outputs, strict=True):
-            assert sample.dropping(program.dropped).fault(tensor, got.reshape(-1)) is None, sample.description
+            assert sample.fault(tensor, got.reshape(-1)) is None, sample.description

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tuner
-from tests.kernels import planner_of
+from tests.kernels import on_each_cpu, planner_of
 from tests.search.graphs import convolutions, rows_of, scaled_product
 from tuner.graph.builder import GraphBuilder
 from tuner.lowering.schedule import Schedule
@@ -95,17 +95,20 @@ def test_a_tile_of_the_padded_copy_is_a_tile_of_what_it_copies():
     assert into_second.how(Schedule(tiles={"t0": 1})) == "inline"
 
 
-def test_the_cost_of_tiling_a_convolution_is_called_a_halo():
-    row = rows_of(tuner.predict(convolutions(padding=0), threads=16, rewrites=False))["relu", "second"]
+@on_each_cpu
+def test_the_cost_of_tiling_a_convolution_is_called_a_halo(cpu):
+    report = tuner.predict(convolutions(padding=0, size=96), arch=cpu.isa, threads=16, rewrites=False)
+    row = rows_of(report)["relu", "second"]
     assert "recomputes the halo round each tile" in row.reason and "Winograd" not in row.reason
 
 
-def test_winograd_is_named_where_it_runs_and_where_a_chain_rules_it_out():
+@pytest.mark.parametrize("arch", ["avx2", "avx512"])
+def test_winograd_is_named_where_it_runs_and_where_a_chain_rules_it_out(arch):
     graph = convolutions(padding=1, channels=64, size=56)
-    report = tuner.predict(graph)
+    report = tuner.predict(graph, arch=arch)
     assert "rules out Winograd's form" in rows_of(report)["relu", "second"].reason
     assert report.plans["best"].kernels == 2
-    assert [note.partition(",")[0] for note in report.notes] == [
+    assert [note.partition(",")[0] for note in report.notes if "nominal" not in note] == [
         "the best plan runs convolutions in Winograd's form"
     ]
     assert "Winograd" not in rows_of(report)["first", "relu"].reason
