@@ -184,3 +184,34 @@ def test_python_refuses_another_architecture(tmp_path):
     tuner.build(affine([1, 2, 3]), tmp_path, arch="neon" if platform.machine() == "x86_64" else "avx2")
     with pytest.raises(RuntimeError, match=r"is for (neon|avx2), and this processor lacks"):
         model_in(tmp_path)
+
+
+def test_a_weight_is_released_once_it_is_packed_and_no_sooner(tmp_path):
+    rng = np.random.default_rng(0)
+    x, w, bias = (rng.standard_normal(shape, np.float32) for shape in [(24, 200), (200, 200), 200])
+    g = GraphBuilder("twice")
+    weight = g.constant("w", w)
+    hidden = g.add("softmax", g.add("dense", g.input("x", x.shape), weight, g.constant("bias", bias)))
+    tuner.build(g.finish(g.add("matmul", hidden, weight)), tmp_path, plan="unfused")
+    (want,) = model_in(tmp_path)(x)
+    weights = np.exp(x @ w.T + bias - (x @ w.T + bias).max(1, keepdims=True))
+    np.testing.assert_allclose(want, weights / weights.sum(1, keepdims=True) @ w, 1e-3, 1e-3)
+
+    loaded, given, released = Library(tmp_path), Library(tmp_path), []
+    assert loaded.load(tmp_path) == 0
+    constants = [w.copy(), bias.copy()]
+
+    @ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_size_t)
+    def release(_, number):
+        released.append(number)
+        constants[number][:] = np.nan
+
+    addresses = (ctypes.c_void_p * 2)(*[each.ctypes.data for each in constants])
+    given.model.value = given.call("create_releasing", 1, addresses, release, None, result=ctypes.c_void_p)
+    assert released == [0]
+    for library in (loaded, given):
+        got = np.empty_like(want)
+        assert (
+            library.call("run", library.model, *[(ctypes.c_void_p * 1)(a.ctypes.data) for a in (x, got)]) == 0
+        )
+        np.testing.assert_array_equal(got, want)

@@ -100,13 +100,15 @@ def _program(
 ) -> str:
     places = {tensor: _pointer(program, place) for tensor, place in program.places(export.bound).items()}
     checks = checks_of(program, export.structure)
+    spent = program.spent_constants
     has_threads = any(launch.routine.schedule.sharing != "serial" for launch in program.run)
 
     def line(step: Launch | Check) -> str:
         if isinstance(step, Check):
             return _scan(step, places[step.tensor], has_threads=has_threads)
         arrays = ", ".join(places[tensor] for tensor in (*step.inputs, *step.outputs))
-        return f"{names[step.routine]}({arrays}, team);"
+        releases = (f" if (!failed) ft_release(team, {number});" for number in spent.get(step, ()))
+        return f"{names[step.routine]}({arrays}, team);{''.join(releases)}"
 
     def lines(steps: Iterable[Launch | Check]) -> str:
         return "".join(f"{INDENT}{line(step)}\n" for step in steps)

@@ -92,6 +92,16 @@ class Program:
     def launches(self) -> Sequence[Launch]:
         return *self.at_load, *self.run
 
+    @property
+    def spent_constants(self) -> dict[Launch, list[int]]:
+        """For launches at load, the numbers of the constants that nothing reads afterwards."""
+        last_reader = {tensor: launch for launch in self.launches for tensor in launch.inputs}
+        spent: dict[Launch, list[int]] = {launch: [] for launch in self.at_load}
+        for number, tensor in enumerate(self.constants):
+            if tensor in last_reader and last_reader[tensor] in spent:
+                spent[last_reader[tensor]].append(number)
+        return spent
+
     @cached_property
     def tables(self) -> dict[Tensor, bytes]:
         """What rewrites have fixed, such as sparse structure. They are part of the source."""

@@ -15,7 +15,14 @@ typedef struct {
     int threads;
     ft_parallel_for *parallel_for;
     void *context;
+    void (*release)(void *owner, size_t constant); /* may be NULL */
+    void *owner;
 } ft_team;
+
+/* In set-up, once a constant has been read for the last time. */
+static inline void ft_release(const ft_team *team, size_t constant) {
+    if (team->release) team->release(team->owner, constant);
+}
 
 /* One thread's part in a parallel region. Shares never wait for each other, so one thread may run them all. */
 typedef struct {

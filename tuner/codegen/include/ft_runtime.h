@@ -101,7 +101,7 @@ static int ft_check_model(const model *m) {
 size_t model_bytes(int threads) { return sizeof(model) + program.kept_bytes + ft_workspace_size(threads < 1 ? 1 : threads); }
 size_t model_workspace_bytes(const model *m) { return ft_workspace_size(m->team.threads); }
 
-model *model_create_in(void *memory, int threads, const void *const constants[]) {
+static model *ft_set_up(void *memory, int threads, const void *const constants[], void (*release)(void *, size_t), void *owner) {
     if (ft_check_host(threads) || ft_require_constants(constants)) return NULL;
     model *const m = memory;
     *m = (model){.program = &program, .team = {NULL, program.scratch_bytes, threads, ft_pool_for, NULL}};
@@ -110,18 +110,38 @@ model *model_create_in(void *memory, int threads, const void *const constants[])
         m->constants[n] = constants[n];
     }
     if ((m->uses_pool = threads > 1)) __atomic_add_fetch(&ft_pool_users, 1, __ATOMIC_ACQ_REL);
-    const ft_team team = ft_team_in(m, ft_first_workspace(m));
+    ft_team team = ft_team_in(m, ft_first_workspace(m));
+    team.release = release, team.owner = owner;
     if (ft_outcome(program.set_up(m->constants, ft_kept(m), ft_first_workspace(m), &team)))
         return ft_leave_pool(m), NULL;
     return m;
 }
 
-model *model_create(int threads, const void *const constants[]) {
+model *model_create_in(void *memory, int threads, const void *const constants[]) {
+    return ft_set_up(memory, threads, constants, NULL, NULL);
+}
+
+model *model_create_releasing(int threads, const void *const constants[], void (*release)(void *, size_t), void *owner) {
     void *const memory = ft_allocate(model_bytes(threads));
-    model *const m = memory ? model_create_in(memory, threads, constants) : NULL;
+    model *const m = memory ? ft_set_up(memory, threads, constants, release, owner) : NULL;
     if (m) m->owns_memory = 1;
     else free(memory);
     return m;
+}
+
+model *model_create(int threads, const void *const constants[]) { return model_create_releasing(threads, constants, NULL, NULL); }
+
+/* Gives the system back the pages that lie wholly inside a stored constant. */
+static void ft_release_stored(void *stored, size_t number) {
+#ifdef MADV_DONTNEED
+    const ft_constant *const constant = &constant_table[number];
+    if (!stored || constant->offset < 0) return;
+    const uintptr_t page = (uintptr_t)sysconf(_SC_PAGESIZE), start = (uintptr_t)stored + (uintptr_t)constant->offset;
+    const uintptr_t first = (start + page - 1) / page * page, end = (start + constant->bytes) / page * page;
+    if (first < end) madvise((void *)first, end - first, MADV_DONTNEED);
+#else
+    (void)stored, (void)number;
+#endif
 }
 
 int model_load(model **m, const char *folder, int threads, const model_constant given[], size_t count) {
@@ -132,7 +152,7 @@ int model_load(model **m, const char *folder, int threads, const model_constant 
     char *const stored = bytes ? ft_allocate(bytes) : NULL;
     if (bytes && (!stored || ft_read_constants(folder, stored, bytes))) return free(stored), ft_error_code;
     if (stored) ft_place_stored(stored, constants);
-    if (!(*m = model_create(threads, constants))) return free(stored), ft_error_code;
+    if (!(*m = model_create_releasing(threads, constants, ft_release_stored, stored))) return free(stored), ft_error_code;
     (*m)->stored = stored;
     return MODEL_OK;
 }

@@ -6,6 +6,9 @@ int model_load(model **m, const char *folder, int threads, const model_constant 
  * Either way, `threads` is at least 1, and the caller's arrays must outlive the model. */
 model *model_create(int threads, const void *const constants[]);
 
+/* The same, but it calls release(owner, n) as soon as it has packed constants[n] and will never read that again. */
+model *model_create_releasing(int threads, const void *const constants[], void (*release)(void *, size_t), void *owner);
+
 /* No run may be under way. The bundle's threads end with its last model. */
 void model_destroy(model *m);
 
