@@ -8,11 +8,12 @@ import struct
 from collections.abc import Collection
 from hashlib import file_digest, sha256
 from pathlib import Path
-from typing import Any
 
 MANIFEST, LIBRARY = "manifest.json", "libmodel.so"
 MADE = ".made.sha256"
 """The Makefile puts the checksum of the library that it built here."""
+_EDITED, _FOREIGN = "it was edited", "no export wrote it"
+_DOUBTFUL = "the manifest has no checksums to show that it is unedited"
 _SAME_MOMENT_NS = 20_000_000
 _AT_FDCWD, _STATX_BTIME = -100, 0x800
 
@@ -31,29 +32,42 @@ def sealed_manifest(folder: Path) -> bytes:
 
 def objections(folder: Path, names: Collection[str]) -> dict[str, str | None]:
     """For each file that is the bundle's or has one of `names`: why it may not be replaced, or None."""
-    present = {path.name: path for path in sorted(folder.iterdir())}
-    plain = {name for name, path in present.items() if path.is_file() and not path.is_symlink()}
-    text = present[MANIFEST].read_bytes() if MANIFEST in plain else b""
-    manifest = _parsed(text)
-    wanted = [name for name in present if name in names]
-    recorded = manifest.get("files")
-    if not isinstance(recorded, dict):
-        if manifest.get("format") != 1 or not {"kernels", "checked"} <= manifest.keys():
-            return dict.fromkeys(wanted, "no export wrote it")
-        doubt = "the manifest has no checksums to show that it is unedited"
-        return {name: None if name in plain and _is_as_dated(present[name]) else doubt for name in wanted}
+    present = sorted(path.name for path in folder.iterdir())
+    wanted, text = [name for name in present if name in names], _content(folder / MANIFEST)
+    match _parsed(text):
+        case {"files": dict(recorded)}:
+            own = str(recorded.get(MANIFEST))
+            if sha256(text.replace(own.encode(), b"", 1)).hexdigest() != own:
+                return dict.fromkeys([MANIFEST, *wanted], _EDITED)
+            return _by_checksums(folder, recorded, [n for n in present if n in recorded or n in names])
+        case {"format": 1, "kernels": _, "checked": _}:
+            return {name: None if _is_as_dated(folder / name) else _DOUBTFUL for name in wanted}
+    return dict.fromkeys(wanted, _FOREIGN)
 
-    own = str(recorded.get(MANIFEST))
-    if sha256(text.replace(own.encode(), b"", 1)).hexdigest() != own:
-        return dict.fromkeys([MANIFEST, *wanted], "it was edited")
-    made = MADE in plain and re.fullmatch(rb"([0-9a-f]{64}) [ *]libmodel\.so\n", present[MADE].read_bytes())
-    found: dict[str, str | None] = {MANIFEST: None, MADE: None} if made else {MANIFEST: None}
-    for name, path in present.items():
-        if name not in found and (name in recorded or name in names):
-            right = recorded.get(name), made and name == LIBRARY and made[1].decode()
-            cause = "it was edited" if name in recorded else "no export wrote it"
-            found[name] = None if name in plain and _checksum(path) in right else cause
+
+def _by_checksums(folder: Path, recorded: dict[str, str], names: list[str]) -> dict[str, str | None]:
+    """Given a manifest that is unedited."""
+    right = {name: {checksum} for name, checksum in recorded.items()}
+    found: dict[str, str | None] = {MANIFEST: None}
+    if made := re.fullmatch(rb"([0-9a-f]{64}) [ *]libmodel\.so\n", _content(folder / MADE)):
+        right.setdefault(LIBRARY, set()).add(made[1].decode())
+        found[MADE] = None
+    for name in names:
+        if name not in right:
+            found[name] = _FOREIGN
+        elif name not in found:
+            found[name] = (
+                None if _is_plain(folder / name) and _checksum(folder / name) in right[name] else _EDITED
+            )
     return found
+
+
+def _is_plain(path: Path) -> bool:
+    return path.is_file() and not path.is_symlink()
+
+
+def _content(path: Path) -> bytes:
+    return path.read_bytes() if _is_plain(path) else b""
 
 
 def _checksum(path: Path) -> str:
@@ -61,12 +75,11 @@ def _checksum(path: Path) -> str:
         return file_digest(file, "sha256").hexdigest()
 
 
-def _parsed(text: bytes) -> dict[str, Any]:
+def _parsed(text: bytes) -> object:
     try:
-        value = json.loads(text)
+        return json.loads(text)
     except (ValueError, RecursionError):
-        return {}
-    return value if isinstance(value, dict) else {}
+        return None
 
 
 def _is_as_dated(path: Path) -> bool:
@@ -76,9 +89,8 @@ def _is_as_dated(path: Path) -> bool:
     """
     manifest = path.with_name(MANIFEST)
     dated, created = manifest.stat().st_mtime_ns, _creation_ns(manifest)
-    return created is not None and abs(path.stat().st_mtime_ns - dated) < _SAME_MOMENT_NS < abs(
-        created - dated
-    )
+    has_first_dates = created is not None and abs(created - dated) > _SAME_MOMENT_NS
+    return has_first_dates and _is_plain(path) and abs(path.stat().st_mtime_ns - dated) < _SAME_MOMENT_NS
 
 
 def _creation_ns(path: Path) -> int | None:
