@@ -1,22 +1,13 @@
 """The printer's C dialect. A parallel region becomes a function, which each share calls through a closure."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
-from tuner.codegen.printer import INDENT, Printer, indented, memory_type, register_type
-from tuner.graph.index import Axis, Index
-from tuner.graph.node import Node, postorder
+from tuner.codegen.printer import INDENT, Printer, indented, memory_type
 from tuner.lowering.statements import (
-    Address,
-    Assign,
-    Branch,
     For,
-    Let,
     Parallel,
-    Register,
     Routine,
     Scratch,
-    Statement,
-    Write,
 )
 
 _STATIC = "static __attribute__((noinline, used))"
@@ -42,7 +33,7 @@ class _C(Printer):
         # One that ran again within the region would find its queue empty, so it is divided evenly.
         self._queued = [loop for loop in region.body if isinstance(loop, For) and loop.sharing == "dynamic"]
         queues = [f"{loop.counter}_queue" for loop in self._queued]
-        captured = self._captured(region)
+        captured = self._captured()
         fields = [*captured.values(), *(f"ft_queue {queue}" for queue in queues)]
         # Compilers trust `restrict` on parameters alone.
         parameters = [*captured.values(), *(f"ft_queue *{queue}" for queue in queues), "ft_share share"]
@@ -74,30 +65,13 @@ class _C(Printer):
             first, end = (f"ft_cut({start}, {stop}, share.index{n}, share.count)" for n in ("", " + 1"))
             yield f"for ({self.counter_type} {counter} = {first}, end = {end}; {counter} < end; {counter}++) {{"
 
-    def _captured(self, region: Parallel) -> dict[str, str]:
-        """The declaration of each name that the region takes from its kernel: all arrays of that, and what it reads."""
+    def _captured(self) -> dict[str, str]:
+        """The declarations of what a region takes from its kernel: the arguments, and the tiles that threads share."""
         kernel = self.routine.kernel
         names = [tensor.name for tensor in (*kernel.inputs, *kernel.outputs)]
-        captured = dict(zip(names, self.parameters(), strict=True))
-        if outer := dict(self._declared_before(region, self.routine.body)):
-            used = set(_names_in(region.body))
-            captured |= {name: declared for name, declared in outer.items() if name in used}
-        return captured
-
-    def _declared_before(self, region: Parallel, block: Sequence[Statement]) -> Iterator[tuple[str, str]]:
-        """The names of `block` that are in scope at the region, with their declarations."""
-        for statement in block:
-            match statement:
-                case Let(target):
-                    yield target.name, f"{register_type(target)} {target}"
-                case Scratch(name, dtype):
-                    yield name, f"{memory_type(dtype)} *{name}"
-                case For(counter, body=body) if _holds(body, region):
-                    yield counter.name, f"{self.counter_type} {counter}"
-                    yield from self._declared_before(region, body)
-                    return
-                case Parallel() if statement is region:
-                    return
+        tiles = (part for part in self.routine.body if isinstance(part, Scratch))
+        shared = {tile.name: f"{memory_type(tile.dtype)} *{tile.name}" for tile in tiles}
+        return dict(zip(names, self.parameters(), strict=True)) | shared
 
 
 def kernel_source(name: str, routine: Routine, covers: Sequence[str], linkage: str = _STATIC) -> str:
@@ -115,29 +89,3 @@ def declaration(name: str, routine: Routine) -> str:
 
 def _signature(name: str, routine: Routine, linkage: str) -> str:
     return f"{linkage} void {name}({', '.join([*_C(routine, name).parameters(), 'const ft_team *team'])})"
-
-
-def _holds(block: Iterable[Statement], region: Parallel) -> bool:
-    return any(each is region or (isinstance(each, For) and _holds(each.body, region)) for each in block)
-
-
-def _names_in(block: Iterable[Statement]) -> Iterator[str]:
-    """Of the arrays, registers and counters that the statements use."""
-    operands = list(_operands(block))
-    yield from (each.buffer for each in operands if isinstance(each, Address))
-    formulas = [each.offset if isinstance(each, Address) else each for each in operands]
-    roots: list[Node] = [each for each in formulas if isinstance(each, Index | Register)]
-    yield from (part.name for part in postorder(roots) if isinstance(part, Axis | Register))
-
-
-def _operands(block: Iterable[Statement]) -> Iterator[object]:
-    for statement in block:
-        match statement:
-            case Let(args=args) | Write(args=args):
-                yield from args
-            case Assign(value=value):
-                yield value
-            case For(_, start, stop, _, body):
-                yield from (start, stop, *_operands(body))
-            case Branch(condition, rare, usual):
-                yield from (condition, *_operands(rare), *_operands(usual))

@@ -91,7 +91,10 @@ class Branch:
 
 @dataclass(frozen=True)
 class Parallel:
-    """Every thread runs the body, and they divide its shared loops. They wait only at the end."""
+    """Every thread runs the body, and they divide its shared loops. They wait only at the end.
+
+    It stands at the top of a routine, whose arrays it may use, but no registers.
+    """
 
     body: tuple[Statement, ...]
 
