@@ -69,7 +69,7 @@ def kernel(name, body, result, *operands, lanes=1):
 
 
 def signature(op, kind):
-    arity = 3 if op == "fma" else 2 if op == "div" else PRIMITIVES[op].meaning.nin
+    arity = 3 if op == "fma" else 2 if op in ("div", "decay") else PRIMITIVES[op].meaning.nin
     return "b32" if op in COMPARISONS else kind, *[kind] * arity
 
 

@@ -1,6 +1,7 @@
 """The printer's C dialect. A parallel region becomes a function, which each share calls through a closure."""
 
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 
 from tuner.codegen.printer import INDENT, Printer, indented, memory_type
 from tuner.lowering.statements import (
@@ -33,7 +34,7 @@ class _C(Printer):
         # One that ran again within the region would find its queue empty, so it is divided evenly.
         self._queued = [loop for loop in region.body if isinstance(loop, For) and loop.sharing == "dynamic"]
         queues = [f"{loop.counter}_queue" for loop in self._queued]
-        captured = self._captured()
+        captured = self._captured(region)
         fields = [*captured.values(), *(f"ft_queue {queue}" for queue in queues)]
         # Compilers trust `restrict` on parameters alone.
         parameters = [*captured.values(), *(f"ft_queue *{queue}" for queue in queues), "ft_share share"]
@@ -65,11 +66,12 @@ class _C(Printer):
             first, end = (f"ft_cut({start}, {stop}, share.index{n}, share.count)" for n in ("", " + 1"))
             yield f"for ({self.counter_type} {counter} = {first}, end = {end}; {counter} < end; {counter}++) {{"
 
-    def _captured(self) -> dict[str, str]:
+    def _captured(self, region: Parallel) -> dict[str, str]:
         """The declarations of what a region takes from its kernel: the arguments, and the tiles that threads share."""
         kernel = self.routine.kernel
         names = [tensor.name for tensor in (*kernel.inputs, *kernel.outputs)]
-        tiles = (part for part in self.routine.body if isinstance(part, Scratch))
+        before = takewhile(lambda part: part is not region, self.routine.body)
+        tiles = (part for part in before if isinstance(part, Scratch))
         shared = {tile.name: f"{memory_type(tile.dtype)} *{tile.name}" for tile in tiles}
         return dict(zip(names, self.parameters(), strict=True)) | shared
 
