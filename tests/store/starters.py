@@ -16,11 +16,17 @@ def records():
         return [json.loads(line) for line in lines]
 
 
+def is_unguarded(record):
+    """A trial of a form as it was lowered without its guard. Its schedule does not replay."""
+    rewrites = json.loads(record.get("schedule", "{}")).get("rewrites", ())
+    return any(name.startswith(("fold", "sparse", "winograd")) for name in rewrites)
+
+
 def add_graphs(engine, folder, numbers, change=lambda record: record):
     """Imports the graphs with these numbers, after `change` has had each trial and duel."""
     keys = list(dict.fromkeys(record["graph_key"] for record in records() if "graph_key" in record))
     wanted = {keys[number] for number in numbers}
-    measured = [change(record) for record in records() if record.get("graph_key") in wanted]
+    measured = [change(r) for r in records() if r.get("graph_key") in wanted and not is_unguarded(r)]
     kernels = {record.get("kernel_key") for record in measured}
     others = [
         r for r in records() if "graph_key" not in r and (r["record"] != "kernel" or r["key"] in kernels)
