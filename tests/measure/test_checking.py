@@ -158,3 +158,17 @@ def test_an_integer_mask_is_made_up_of_zeros_and_ones():
     scores = g.add("add", g.input("x", [3, 40]), g.add("mul", absent, float(np.finfo(np.float32).min)))
     sample = Sample.ordinary(Dataflow(g.finish(g.add("softmax", scores))), {})
     assert set(sample.feeds["mask"]) == {0, 1} and sample.telling == 1
+
+
+def test_the_floor_of_a_long_sum_may_fall_either_way_only_where_rounding_can_tip_it():
+    def define(g, x, w):
+        return g.add("floor", g.add("matmul", x, w))
+
+    sample, output = sample_of(define, ("x", [200, 600]), ("w", [600, 100]))
+    x, w = sample.feeds["x"] - np.float32(64), sample.feeds["w"]
+    sample, total = Sample(sample.flow, {"x": x, "w": w}, "a large mean"), np.zeros((200, 100), np.float32)
+    for column, row in zip(x.T, w, strict=True):
+        total += np.outer(column, row)
+    assert mismatch(np.floor(total).ravel(), sample.value(output))
+    assert sample.fault(output, np.floor(total).ravel()) is None
+    assert sample.fault(output, np.floor(total + 0.1).ravel())

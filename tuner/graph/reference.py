@@ -10,11 +10,11 @@ from tuner.graph.expr import Apply
 from tuner.graph.graph import Graph, Operation
 from tuner.graph.node import find
 from tuner.graph.reduction import Reduce
-from tuner.graph.tensor import Array, DType, Tensor, as_stored
+from tuner.graph.tensor import Array, Tensor, as_stored
 
 _EXACT = frozenset(["select", "max", "min", "neg", "abs", "floor", "ceil", "round"])
 
-Disturbance = Callable[[Array, DType], Array]
+Disturbance = Callable[[Array, Tensor], Array]
 
 
 def evaluate(
@@ -49,7 +49,7 @@ def evaluate(
             for tensor, result in zip(operation.outputs, results, strict=True):
                 record(tensor, result)
                 if disturb and tensor.dtype.is_float and _rounds(operation):
-                    record(tensor, disturb(values[tensor.name], tensor.dtype))
+                    record(tensor, disturb(values[tensor.name], tensor))
                 record(tensor, as_stored(values[tensor.name], tensor.dtype))
         for tensor in graph.outputs:
             value_of(tensor)

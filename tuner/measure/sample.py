@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +12,7 @@ from tuner.fusion.dataflow import Dataflow
 from tuner.graph.evaluate import evaluate_stage
 from tuner.graph.operators.products import PRODUCTS
 from tuner.graph.reference import Disturbance, evaluate
+from tuner.graph.sensitivity import sensitive_tensors
 from tuner.graph.stage import Stage
 from tuner.graph.staged import STAGED
 from tuner.graph.tensor import Array, DType, Tensor, computable
@@ -23,7 +24,7 @@ _GIVEN = "the given inputs"
 _ROUNDING = 2.0**-22
 """The relative error that an operation in float32 may have: a few units in the last place."""
 _ROUNDING_OF_SUMS = 2.0**-18
-"""Allowed before a result is rounded to a half type, where a float32 sum's error can decide which way it goes."""
+"""Allowed before a step, or rounding to a half type, where a float32 sum's error can decide which way it goes."""
 _ILL_CONDITIONED_HALVES = 0.1
 """Rounding to half types moves every result. Beyond this share of its size, the user should hear of it."""
 
@@ -166,39 +167,49 @@ class Sample:
         return [*runs, self._run(np.float64, _flushed)] if self._flushes else runs
 
     def _disturbed(self, direction: int) -> _Reference:
-        push = _pushing(direction, _float32_error)
-        feeds = {
-            name: push(fed, DType.FLOAT32) if fed.dtype == np.float32 else fed
-            for name, fed in self.feeds.items()
-        }
+        push = _pushing(direction, self._float32_error)
+        arguments = (
+            t for t in (*self.flow.graph.inputs, *self.flow.graph.constants) if t.dtype is DType.FLOAT32
+        )
+        feeds = self.feeds | {t.name: push(self.feeds[t.name], t) for t in arguments}
         return _Reference(self.flow, feeds, np.float64, push)
+
+    def _float32_error(self, value: Array, tensor: Tensor) -> Array:
+        """Sums of halves are often exact in float32 and halfway between two halves. A kernel breaks no such tie."""
+        if tensor.dtype.is_half:
+            return np.asarray(value * _ROUNDING_OF_SUMS * (value.astype(np.float32) != value))
+        if tensor in self._sums_before_steps and (finite := np.abs(value[np.isfinite(value)])).size:
+            return np.asarray(_ROUNDING_OF_SUMS * (np.abs(value) + np.median(finite)))  # its terms may cancel
+        return value * _ROUNDING
+
+    @cached_property
+    def _sums_before_steps(self) -> set[Tensor]:
+        graph = self.flow.graph
+        sums = (each for each in graph.operations if any(stage.reductions for stage in each.stages))
+        return sensitive_tensors(graph).intersection(tensor for each in sums for tensor in each.outputs)
 
     def _run(self, precision: DTypeLike, disturb: Disturbance | None = None) -> _Reference:
         return _Reference(self.flow, self.feeds, precision, disturb)
 
 
-def _pushing(direction: int, error: Callable[[Array, DType], Array | float]) -> Disturbance:
-    """Each element goes up or down at random, by a relative `error`. The other direction mirrors it."""
+def _pushing(direction: int, error: Disturbance) -> Disturbance:
+    """Each finite element goes up or down at random, by its `error`. The other direction mirrors it."""
     random = np.random.default_rng(2)
 
-    def push(value: Array, dtype: DType) -> Array:
+    def push(value: Array, tensor: Tensor) -> Array:
         signs = random.integers(0, 2, np.shape(value), np.int8) * 2 - 1
-        return np.asarray(value * (1 + direction * error(value, dtype) * signs))
+        with np.errstate(invalid="ignore"):
+            return np.where(np.isfinite(value), value + direction * error(value, tensor) * signs, value)
 
     return push
 
 
-def _flushed(value: Array, _: DType) -> Array:
+def _flushed(value: Array, _: Tensor) -> Array:
     return np.where(np.abs(value) < np.finfo(np.float32).tiny, np.copysign(0, value), value)
 
 
-def _half_error(value: Array, dtype: DType) -> float:
-    return float(dtype.float_limits.eps) / 2 if dtype.is_half else 0.0
-
-
-def _float32_error(value: Array, dtype: DType) -> Array | float:
-    """Sums of halves are often exact in float32 and halfway between two halves. A kernel breaks no such tie."""
-    return _ROUNDING_OF_SUMS * (value.astype(np.float32) != value) if dtype.is_half else _ROUNDING
+def _half_error(value: Array, tensor: Tensor) -> Array:
+    return value * (float(tensor.dtype.float_limits.eps) / 2 if tensor.dtype.is_half else 0.0)
 
 
 def _relative_size(slack: Slack, want: Array) -> float:
