@@ -13,7 +13,7 @@ from itertools import product
 from typing import cast
 
 from tuner.fusion.kernel import Kernel
-from tuner.graph.expr import Expr, Guarded, const, is_usual, select, within
+from tuner.graph.expr import Case, Expr, Guarded, const, is_usual, select, within
 from tuner.graph.index import Axis, Index
 from tuner.graph.node import Node, find, postorder, substitute
 from tuner.graph.reduction import Loop, Nest, Reduce, Steps
@@ -195,6 +195,10 @@ class _LoopWriter:
         def fill(copies: list[Instance]) -> None:
             self._prepare([part for copy in copies for part in copy.remaining.body])
             points = [(cast(Tile, copy.nest), cast(Tile, copy.remaining)) for copy in copies]
+            if isinstance(
+                points[0][0].value, Case
+            ):  # a tile's cases share their work, which must fit the registers
+                points.sort(key=lambda point: tiles.index(point[0]))
             self._fold([(tile, at.value) for tile, at in points if isinstance(at.value, Folding)])
             self._store(
                 [
