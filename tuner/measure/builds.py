@@ -49,7 +49,8 @@ class Builds:
         shares: list[list[_Order]] = [[] for _ in range(cores or allowed_cores())]
         alone = []
         for order in sorted(self._waiting, key=lambda order: -len(order.build.key)):
-            if len(order.build.key) > _ENOUGH_SOURCE or order.program.embedded({}):  # whose names would clash
+            has_tables = order.program.embedded({})  # whose names would clash
+            if len(order.build.key) > _ENOUGH_SOURCE or order.build.only_links or has_tables:
                 alone.append([order])
             else:
                 min(shares, key=_size).append(order)

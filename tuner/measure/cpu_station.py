@@ -10,7 +10,7 @@ from tuner.lowering.program import Program
 from tuner.measure.compiler import Compiler, flags_for
 from tuner.measure.failure import Failure
 from tuner.measure.host import available_memory
-from tuner.measure.libraries import build_library, build_together
+from tuner.measure.libraries import build_library, build_together, only_links
 from tuner.measure.runner import LONGEST_RUN, Runner
 from tuner.measure.station import Build, BuildTogether
 from tuner.target.device import Device, Roofline
@@ -36,7 +36,9 @@ class CpuStation:
 
     def build_of(self, program: Program) -> Build:
         source = print_candidates({CANDIDATE: program})["model.c"]
-        return Build(source, partial(build_library, self._compiler, self._device, program))
+        return Build(
+            source, partial(build_library, self._compiler, self._device, program), only_links(program)
+        )
 
     def measure_roofline(self) -> Roofline:
         device = self._device

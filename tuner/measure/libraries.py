@@ -4,16 +4,24 @@ from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache, lru_cache
 from pathlib import Path
+from weakref import WeakSet
 
 from tuner.codegen.c import CANDIDATE, print_candidates, print_model, print_parts
 from tuner.codegen.interface import Export
 from tuner.lowering.program import Program
+from tuner.lowering.statements import Routine
 from tuner.measure.compiler import LONGEST_COMPILE, Compiler, flags_for
 from tuner.measure.host import allowed_cores
 from tuner.target.device import Device
 
 _FEW_KERNELS = 6
 """Up to so many, starting the compiler for each would cost more than it saves."""
+_compiled_apart: WeakSet[Routine] = WeakSet()
+
+
+def only_links(program: Program) -> bool:
+    """Whether a large program has had all of its kernels compiled."""
+    return all(launch.routine in _compiled_apart for launch in (*program.setup, *program.run))
 
 
 def build_library(
@@ -30,7 +38,8 @@ def build_library(
     `folder` is for this build alone. `limit` is for its last run of the compiler.
     """
     flags = tuple(flags_for(device))
-    if len({launch.routine for launch in (*program.setup, *program.run)}) <= _FEW_KERNELS:
+    routines = {launch.routine for launch in (*program.setup, *program.run)}
+    if len(routines) <= _FEW_KERNELS and not only_links(program):
         files = print_model(program, export) if export else print_candidates({CANDIDATE: program})
         return compiler.build(folder, files, flags, limit)
     files, kernels = print_parts(program, export)
@@ -41,6 +50,7 @@ def build_library(
         _object.cache_clear()  # a full disk may pass
         wait(started)  # nothing may compile while the next candidate is timed
         raise
+    _compiled_apart.update(routines)
     return compiler.build(folder, files, flags, limit, objects)
 
 

@@ -19,6 +19,8 @@ class Build:
     """Its source. Builds with one key give the same library."""
     run: Callable[[Path, float], Path]
     """Takes a new folder and a limit in seconds, on any thread. Returns the library, or raises Failure."""
+    only_links: bool = False
+    """Then it gains nothing from company."""
 
 
 class Station(Protocol):

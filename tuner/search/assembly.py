@@ -55,15 +55,16 @@ class Assembly:
     def vetted(self, plan: Plan, lab: Lab, sample: Sample) -> Executable:
         """As `checked` on the sample and its hostile ones, with each kernel right under stress too."""
         while True:
-            program = self.program(plan)
-            fresh = {each.routine: each for each in program.run if each.routine not in self._stressed}
-            alone = {launch: program_of_one(launch, program.lanes) for launch in fresh.values()}
-            lab.start_compiling(program, *alone.values())
+            lab.start_compiling(self.program(plan))  # meanwhile, the references are computed
             executable = self.checked(plan, lab, sample.with_hostile)
-            if executable.program == program:
-                verdicts = [self._bears_stress(*each, lab, sample) for each in alone.items()]
-                if all(verdicts):
-                    return executable
+            fresh = {
+                each.routine: each for each in executable.program.run if each.routine not in self._stressed
+            }
+            alone = {launch: program_of_one(launch, executable.program.lanes) for launch in fresh.values()}
+            lab.start_compiling(*alone.values())
+            verdicts = [self._bears_stress(*each, lab, sample) for each in alone.items()]
+            if all(verdicts):
+                return executable
 
     def _bears_stress(self, launch: Launch, alone: Program, lab: Lab, sample: Sample) -> bool:
         try:
