@@ -62,7 +62,7 @@ def tables(program: Program, export: Export, checks: Sequence[Check]) -> str:
         mask = f"nonzeros{number}" if tensor in export.nonzeros else "NULL"
         if tensor in export.nonzeros:
             masks.append(f"static const char {mask}[] ={string_literal(export.nonzeros[tensor])};\n\n")
-        offset = "FT_BOUND" if tensor in export.bound else export.offsets.get(tensor, "FT_NOT_STORED")
+        offset = "FT_EMBEDDED" if tensor in export.bound else export.offsets.get(tensor, "FT_NOT_STORED")
         constants.append(_row(text_literal(tensor.name), tensor.bytes, offset, mask))
     return template("tables.c").substitute(
         masks="".join(masks),

@@ -22,7 +22,7 @@ static int ft_check_weight(const ft_constant *constant, const float *weight) {
 
 static int ft_require_constants(const void *const constants[]) {
     for (int n = 0; n != FT_CONSTANTS; n++)
-        if (constant_table[n].bytes && constant_table[n].offset != FT_BOUND && !(constants && constants[n]))
+        if (constant_table[n].bytes && constant_table[n].offset != FT_EMBEDDED && !(constants && constants[n]))
             return ft_fail(MODEL_ERROR_ARGUMENT, constant_table[n].name, "this constant was given no values");
     return MODEL_OK;
 }
@@ -32,11 +32,11 @@ static int ft_place_given(const model_constant given[], size_t count, const void
     for (const model_constant *each = given; count--; each++) {
         const ft_constant *constant = constant_table;
         while (constant->name && strcmp(constant->name, each->name)) constant++;
-        const char *const fault = !constant->name                  ? "the model has no such constant"
-                                  : constant->offset == FT_BOUND   ? "it is bound into the source, and cannot be replaced"
-                                  : constant->bytes != each->bytes ? "its size is not the one that model.h lists"
-                                  : each->bytes && !each->values   ? "its values are NULL"
-                                                                   : NULL;
+        const char *const fault = !constant->name                   ? "the model has no such constant"
+                                  : constant->offset == FT_EMBEDDED ? "it is bound into the source, and cannot be replaced"
+                                  : constant->bytes != each->bytes  ? "its size is not the one that model.h lists"
+                                  : each->bytes && !each->values    ? "its values are NULL"
+                                                                    : NULL;
         if (fault) return ft_fail(MODEL_ERROR_ARGUMENT, each->name, fault);
         constants[constant - constant_table] = each->values;
     }

@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { FT_BOUND = -2, FT_NOT_STORED = -1 };
+enum { FT_EMBEDDED = -2, FT_NOT_STORED = -1 };
 
 typedef struct {
     const char *name;
