@@ -60,14 +60,15 @@ def test_with_no_cross_compiler_the_makefile_builds_it_and_refuses_a_wrong_one(t
         report = tuner.build(reshape_sum(), tmp_path, arch="neon")
     assert "no compiler for neon" in report.notes[-1]
 
-    def make(cc):
-        return subprocess.run(["make", f"CC={cc}"], cwd=tmp_path, capture_output=True, text=True)
+    def make(cc, *goals):
+        return subprocess.run(["make", f"CC={cc}", *goals], cwd=tmp_path, capture_output=True, text=True)
 
     wrong = make("gcc")
     assert wrong.returncode and "is for neon, and gcc does not compile for aarch64" in wrong.stderr
     assert not (tmp_path / "libmodel.so").exists()
     assert make("aarch64-linux-gnu-gcc").returncode == 0
     assert machine_of(tmp_path / "libmodel.so") == AARCH64
+    assert "is for neon" in make("gcc", "example").stderr
 
 
 @pytest.mark.usefixtures("simulated")

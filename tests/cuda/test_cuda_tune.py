@@ -90,6 +90,7 @@ def test_a_bundle_builds_with_nvcc_and_replaces_a_cpu_one(tmp_path):
     tuner.build(bundles.scaled_rows(), tmp_path, arch="sm_80", bind_constants=True)
     assert not (tmp_path / "model.c").exists() and not (tmp_path / "libmodel.so").exists()
     subprocess.run(["make", "-C", tmp_path, f"NVCC={NVCC}", "example"], check=True)
+    assert f"{tmp_path}/libmodel.so" in shell(f"ldd {tmp_path}/example", tmp_path.parent)
     prefix, symbols = manifest_in(tmp_path)["prefix"], shell("nm -j --defined-only -D libmodel.so", tmp_path)
     assert f"{prefix}_run" in symbols and all(each.startswith(f"{prefix}_") for each in symbols.split())
 

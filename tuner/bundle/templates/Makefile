@@ -6,7 +6,7 @@ ${require_machine}	$$(CC) $$(CFLAGS) $$(MODEL_FLAGS) -fPIC -shared -o $$@ model.
 	@{ sha256sum $$@ || shasum -a 256 $$@; } > .made.sha256 2> /dev/null || true # lets a later export replace it
 
 example: example.c libmodel.so
-	$$(CC) $$(CFLAGS) -o $$@ example.c -L. -lmodel -Wl,-rpath,'$$$$ORIGIN'
+${require_machine}	$$(CC) $$(CFLAGS) -o $$@ example.c -L. -lmodel -Wl,-rpath,'$$$$ORIGIN'
 
 .PHONY: clean
 clean:
