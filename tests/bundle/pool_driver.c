@@ -157,6 +157,13 @@ void own_workspace(void) {
     char *const workspace = memset(aligned_alloc(64, bytes), 0xFF, bytes);
     assert(CALL(model_run_in, m, workspace, (const void *[]){x[0]}, (void *[]){expected[1]}) == MODEL_OK);
     assert(!memcmp(expected[0], expected[1], sizeof x[0]) && *(int *)workspace != -1);
+
+    char *const unusable[] = {NULL, workspace + 16};
+    for (int n = 0; n < 2; n++) {
+        assert(CALL(model_run_in, m, unusable[n], (const void *[]){x[0]}, (void *[]){x[1]}) == MODEL_ERROR_ARGUMENT);
+        assert(!CALL(model_create_in, unusable[n], 2, (const void *[]){x[0]}));
+        assert(strstr(CALL(model_error_detail), "'memory'"));
+    }
 }
 
 void refused_threads(void) {
@@ -213,6 +220,11 @@ void host_threads(void) {
     check_run(0);
     await_others("Pid", 0);
     assert(calls && calls % 5 == 0);
+    CALL(model_set_parallel_for, m, NULL, NULL);
+    check_run(0);
+    assert(others_with("Pid") == 4);
+    CALL(model_destroy, m);
+    await_others("Pid", 0);
 }
 
 int main(int argc, char **argv) {

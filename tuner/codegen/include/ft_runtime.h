@@ -83,6 +83,10 @@ static ft_team ft_team_in(const model *m, char *workspace) {
     return team;
 }
 
+static void ft_join_pool(model *m) {
+    if ((m->uses_pool = m->team.threads > 1)) __atomic_add_fetch(&ft_pool_users, 1, __ATOMIC_ACQ_REL);
+}
+
 static void ft_leave_pool(model *m) {
     if (m->uses_pool && !__atomic_sub_fetch(&ft_pool_users, 1, __ATOMIC_ACQ_REL)) ft_stop_workers();
     m->uses_pool = 0;
@@ -98,18 +102,24 @@ static int ft_check_model(const model *m) {
     return m && m->program == &program ? MODEL_OK : ft_fail(MODEL_ERROR_ARGUMENT, NULL, "the model is NULL, or another bundle's");
 }
 
+/* What malloc gives would crash only some kernels. */
+static int ft_check_memory(const char *name, const void *memory, size_t bytes) {
+    const int is_usable = !bytes || (memory && (uintptr_t)memory % _Alignof(model) == 0);
+    return is_usable ? MODEL_OK : ft_fail(MODEL_ERROR_ARGUMENT, name, "it is NULL, or not aligned to 64 bytes");
+}
+
 size_t model_bytes(int threads) { return sizeof(model) + program.kept_bytes + ft_workspace_size(threads < 1 ? 1 : threads); }
 size_t model_workspace_bytes(const model *m) { return ft_workspace_size(m->team.threads); }
 
 static model *ft_set_up(void *memory, int threads, const void *const constants[], void (*release)(void *, size_t), void *owner) {
     if (ft_check_host(threads) || ft_require_constants(constants)) return NULL;
     model *const m = memory;
-    *m = (model){.program = &program, .team = {NULL, program.scratch_bytes, threads, ft_pool_for, NULL}};
+    *m = (model){.program = &program, .team = {.stride = program.scratch_bytes, .threads = threads, .parallel_for = ft_pool_for}};
     for (int n = 0; constants && n != FT_CONSTANTS; n++) {
         if (constant_table[n].nonzeros && ft_check_weight(&constant_table[n], constants[n])) return NULL;
         m->constants[n] = constants[n];
     }
-    if ((m->uses_pool = threads > 1)) __atomic_add_fetch(&ft_pool_users, 1, __ATOMIC_ACQ_REL);
+    ft_join_pool(m);
     ft_team team = ft_team_in(m, ft_first_workspace(m));
     team.release = release, team.owner = owner;
     if (ft_outcome(program.set_up(m->constants, ft_kept(m), ft_first_workspace(m), &team)))
@@ -118,7 +128,7 @@ static model *ft_set_up(void *memory, int threads, const void *const constants[]
 }
 
 model *model_create_in(void *memory, int threads, const void *const constants[]) {
-    return ft_set_up(memory, threads, constants, NULL, NULL);
+    return ft_check_memory("memory", memory, model_bytes(threads)) ? NULL : ft_set_up(memory, threads, constants, NULL, NULL);
 }
 
 model *model_create_releasing(int threads, const void *const constants[], void (*release)(void *, size_t), void *owner) {
@@ -168,7 +178,8 @@ void model_destroy(model *m) {
 void model_set_parallel_for(model *m, model_parallel_for *parallel_for, void *context) {
     if (ft_check_model(m)) return;
     ft_leave_pool(m);
-    m->team.parallel_for = parallel_for, m->team.context = context;
+    if (!parallel_for) ft_join_pool(m);
+    m->team.parallel_for = parallel_for ? parallel_for : ft_pool_for, m->team.context = context;
 }
 
 static int ft_evaluate(const model *m, char *workspace, const void *const inputs[], void *const outputs[]) {
@@ -177,7 +188,8 @@ static int ft_evaluate(const model *m, char *workspace, const void *const inputs
 }
 
 int model_run_in(const model *m, void *workspace, const void *const inputs[], void *const outputs[]) {
-    return ft_check_model(m) ? ft_error_code : ft_evaluate(m, workspace, inputs, outputs);
+    if (ft_check_model(m) || ft_check_memory("workspace", workspace, ft_workspace_size(m->team.threads))) return ft_error_code;
+    return ft_evaluate(m, workspace, inputs, outputs);
 }
 
 /* No lock is held, so a fork at any moment leaves the child a model that runs. */

@@ -25,5 +25,5 @@ int model_run(model *m, const void *const inputs[], void *const outputs[]);
 size_t model_workspace_bytes(const model *m);
 int model_run_in(const model *m, void *workspace, const void *const inputs[], void *const outputs[]);
 
-/* From here on the model runs on the host's threads, not the bundle's. No run may be under way. */
+/* From here on the model runs on the host's threads, or with NULL on the bundle's again. No run may be under way. */
 void model_set_parallel_for(model *m, model_parallel_for *parallel_for, void *context);
