@@ -73,3 +73,12 @@ def test_large_reductions_are_taken_in_parts(monkeypatch):
         tracemalloc.stop()
         np.testing.assert_allclose(got, want, atol=1e-12)
         assert peak < terms.nbytes / 4
+
+
+def test_large_stages_are_evaluated_in_slabs():
+    a, k = Tensor("a", (801, 701), F32), Axis("k", 2)
+    x = RNG.standard_normal(a.shape)
+    plain = Stage.define("y", a.shape, lambda at: load(a, at) - load(a, [at[0], 0]))
+    summed = Stage.define("y", a.shape, lambda at: reduce("add", [k], load(a, at) * load(a, [k, at[1]])))
+    np.testing.assert_array_equal(evaluate_stage(plain, {"a": x}), x - x[:, :1])
+    np.testing.assert_allclose(evaluate_stage(summed, {"a": x}), x * x[:2].sum(0), atol=1e-12)

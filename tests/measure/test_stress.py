@@ -1,5 +1,7 @@
 """The checker rejects each rewrite once its guard is gone, and holds an element to its own terms."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -80,3 +82,14 @@ def test_a_large_kernel_is_judged_in_a_corner():
     case = Case(lambda g, x: g.add("layer_norm", x), {"x": np.zeros((4096, 768), np.float32)})
     *_, last = corner = last_corner(case.call.kernel)
     assert [span.stop for span in last.box] == [4096, 768] and sum(part.values for part in corner) < 200_000
+
+
+def test_a_kernel_that_reduces_everything_is_judged_in_little_memory():
+    x = normal(512, 1024)
+    case = Case(lambda g, x: g.add("mean", g.add("gelu", x)), {"x": x})
+    each = stresses(case.call, Sample.ordinary(Dataflow(case.graph), {}))
+    tracemalloc.start()
+    next(each)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 30 * x.nbytes

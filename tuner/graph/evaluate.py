@@ -1,4 +1,4 @@
-"""What a stage means: its formula evaluated in NumPy, at all positions at once.
+"""What a stage means: its formula evaluated in NumPy, at many positions at once.
 
 Each bound axis takes a new leading array dimension, so an outer scope's values broadcast in an inner one.
 A reduction takes in its terms a part at a time, and a sum of products goes to BLAS.
@@ -6,7 +6,7 @@ A reduction takes in its terms a part at a time, and a sum of products goes to B
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
@@ -16,7 +16,7 @@ from numpy.typing import DTypeLike
 
 from tuner.graph.expr import Apply, Case, Const, Expr, Fallback, Guarded, Load, Lookup, Position, Within
 from tuner.graph.index import Axis, Clamp, Div, Linear, Mod
-from tuner.graph.node import Node, postorder
+from tuner.graph.node import Node, find, postorder
 from tuner.graph.operators.logic import converted
 from tuner.graph.primitives import PRIMITIVES
 from tuner.graph.reduction import Loop, Parameter, Reduce, Reducer, Result
@@ -33,12 +33,14 @@ _MONOIDS: dict[str, np.ufunc] = {
 }
 
 _TERMS_AT_ONCE = 1 << 21
+_POINTS_AT_ONCE, _REDUCTIONS_AT_ONCE = 1 << 15, 1 << 19
+"""Every part of a formula is held at all those points. A product needs more of them to reuse its operands."""
 
 
 def evaluate_stage(stage: Stage, values: Mapping[str, Array], precision: DTypeLike = np.float64) -> Array:
     """The stage's output, from the values of the tensors that it loads. Floats are held in `precision`."""
     (result,) = evaluate_formulas([stage.body], stage.axes, values, precision)
-    return result.copy()
+    return result
 
 
 def evaluate_formulas(
@@ -47,13 +49,18 @@ def evaluate_formulas(
     values: Mapping[str, Array],
     precision: DTypeLike = np.float64,
 ) -> list[Array]:
-    """Each at every point of `axes`, as a read-only array. What they share is computed once."""
-    scope = _Scope(values, np.dtype(precision), {}, 0).over(_ranges(axes))
-    shape = [axis.extent for axis in axes]
+    """Each at every point of `axes`. What they share is computed once."""
+    scope, shape = _Scope(values, np.dtype(precision), {}, 0), [axis.extent for axis in axes]
+    results = [scope.typed(np.zeros(shape, bool), formula.dtype) for formula in formulas]
     if 0 in shape:
-        return [scope.typed(np.empty(shape, bool), formula.dtype) for formula in formulas]
+        return results
+    most = _REDUCTIONS_AT_ONCE if find(Reduce, *formulas) else _POINTS_AT_ONCE
     with np.errstate(all="ignore"):
-        return [np.broadcast_to(result, shape) for result in scope.evaluate(formulas)]
+        for ranges in _slabs(_ranges(axes), most):
+            box = tuple(slice(each.start, each.stop) for each in ranges.values())
+            for result, part in zip(results, scope.over(ranges).evaluate(formulas), strict=True):
+                result[box] = part
+    return results
 
 
 @dataclass(frozen=True)
@@ -131,11 +138,8 @@ class _Scope:
 
     def _combined(self, monoid: np.ufunc, factors: Sequence[Expr], ranges: Mapping[Axis, range]) -> Any:
         """The product of `factors`, combined over `ranges`. Those are halved until the factors fit in memory."""
-        longest = max(ranges, key=lambda axis: len(ranges[axis]))
-        values = ranges[longest]
-        if len(values) > 1 and max(self._size(factor, ranges) for factor in factors) > _TERMS_AT_ONCE:
-            halves = values[: len(values) // 2], values[len(values) // 2 :]
-            return monoid(*[self._combined(monoid, factors, {**ranges, longest: half}) for half in halves])
+        if _points(ranges) > 1 and max(self._size(factor, ranges) for factor in factors) > _TERMS_AT_ONCE:
+            return monoid(*[self._combined(monoid, factors, half) for half in _halves(ranges)])
         every_term = np.broadcast_to(False, [*map(len, ranges.values()), *[1] * self.rank])
         arrays = [np.broadcast_arrays(each, every_term)[0] for each in self.over(ranges).evaluate(factors)]
         if len(arrays) == 2:
@@ -144,7 +148,7 @@ class _Scope:
 
     def _size(self, value: Expr, ranges: Mapping[Axis, range]) -> int:
         outer = np.broadcast_shapes(*[np.shape(self.bound[axis]) for axis in value.free - ranges.keys()])
-        return prod(outer) * prod(map(len, ranges.values()))
+        return prod(outer) * _points(ranges)
 
     def _fold(self, reduce: Reduce, loops: Sequence[Loop], accumulators: list[Array]) -> list[Array]:
         """Steps at all positions at once. A position whose range has ended keeps its accumulators."""
@@ -174,6 +178,23 @@ def _monoid(reducer: Reducer) -> np.ufunc | None:
 
 def _ranges(axes: Sequence[Axis]) -> dict[Axis, range]:
     return {axis: range(axis.extent) for axis in axes}
+
+
+def _points(ranges: Mapping[Axis, range]) -> int:
+    return prod(map(len, ranges.values()))
+
+
+def _halves(ranges: Mapping[Axis, range]) -> list[dict[Axis, range]]:
+    longest, values = max(ranges.items(), key=lambda pair: len(pair[1]))
+    return [{**ranges, longest: half} for half in (values[: len(values) // 2], values[len(values) // 2 :])]
+
+
+def _slabs(ranges: Mapping[Axis, range], most: int) -> Iterator[Mapping[Axis, range]]:
+    if _points(ranges) <= most:
+        yield ranges
+    else:
+        for half in _halves(ranges):
+            yield from _slabs(half, most)
 
 
 def _factors(reduce: Reduce) -> Sequence[Expr]:
