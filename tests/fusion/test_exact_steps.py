@@ -36,6 +36,9 @@ CONTINUOUS = {
     "norm": lambda g, y: g.add(
         "div", y, g.add("sqrt", g.add("add", g.add("mean", g.add("pow", y, 2.0)), 1e-5))
     ),
+    "local norm": lambda g, y: g.add(
+        "rsqrt", g.add("add", g.add("avg_pool2d", g.add("square", y), pool_size=3, padding=1), 1.0)
+    ),
     "beside a step": lambda g, y: g.add("add", y, g.add("floor", g.input("z", y.shape))),
 }
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from enum import IntEnum
 from math import inf
 
-from tuner.graph.expr import Apply, Const, Expr, Guarded, Load, is_usual
+from tuner.graph.expr import Apply, Const, Expr, Guarded, Load, Position, is_usual
 from tuner.graph.graph import Graph
 from tuner.graph.node import Node, find, postorder
 from tuner.graph.reduction import Result
@@ -76,7 +76,9 @@ def _signs_in(stage: Stage, tensors: Mapping[Tensor, _Sign]) -> dict[Node, _Sign
     for part in postorder([stage.body]):
         match part:
             case Const(value):
-                signs[part] = _Sign((value >= 0) + (value > 0))
+                signs[part] = _sign_from(value)
+            case Position(index):
+                signs[part] = _sign_from(index.bounds[0])
             case Load(tensor):
                 signs[part] = tensors.get(tensor, _Sign.ANY)
             case Result(reduce) if reduce.reducer.name in ("add", "mul", "max", "min"):
@@ -86,6 +88,10 @@ def _signs_in(stage: Stage, tensors: Mapping[Tensor, _Sign]) -> dict[Node, _Sign
             case _:
                 signs[part] = _Sign.ANY
     return signs
+
+
+def _sign_from(least: float) -> _Sign:
+    return _Sign((least >= 0) + (least > 0))
 
 
 def _sign_of(op: str, args: tuple[Expr, ...], signs: list[_Sign]) -> _Sign:
