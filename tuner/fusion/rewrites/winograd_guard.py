@@ -2,7 +2,7 @@
 
 For one filter, with sums over the channels:
 
-    errors of the patch    <=  a few roundings of  sum(largest tap * largest pixel of the patch)
+    errors of the patch    <=  its roundings times sum(largest tap * largest pixel of the patch)
     any output's own sum   >=                      sum(smallest tap * least sum of a block of pixels)
 
 Blocks are 2x2, and every window holds one. The guard keeps the first within a fixed multiple of the second.
