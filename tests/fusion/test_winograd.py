@@ -9,7 +9,7 @@ import pytest
 
 from tests.fusion.rewriting import Case, normal
 from tests.graph.checks import assert_same
-from tests.kernels import DEVICE, DEVICES, GPU, program_of_call, run
+from tests.kernels import DEVICES, GPU, on_each_cpu, program_of_call, run
 from tests.seeds import seeds
 from tuner.fusion.rewrites.winograd import winograd_saving
 from tuner.graph.reference import evaluate
@@ -148,11 +148,12 @@ def test_nan_and_infinities_are_where_the_convolution_puts_them(name):
     assert_right(run(program, case.feeds), [want])
 
 
-def test_a_convolution_that_no_output_needs_keeps_the_direct_form():
+@on_each_cpu
+def test_a_convolution_that_no_output_needs_keeps_the_direct_form(cpu):
     def other_half(g, y):
         return g.add_many("split", g.add("concat", y, g.input("z", y.shape), axis=0), parts=2, axis=0)[1]
 
-    space = Space(convolution(after=other_half).call.kernel, DEVICE)
+    space = Space(convolution(after=other_half).call.kernel, cpu)
     assert {draft.schedule.rewrites for draft in space.starts} == {()}
 
 
@@ -205,19 +206,21 @@ def test_a_convolution_of_constants_is_left_alone():
     assert winograd_forms(case) == []
 
 
-def test_it_is_drafted_only_for_a_cpu_with_rewrites():
+@on_each_cpu
+def test_it_is_drafted_only_for_a_cpu_with_rewrites(cpu):
     kernel = convolution(x=(1, 16, 18, 18)).call.kernel
 
     def drafted(space):
         return {draft.schedule.rewrites for draft in space.starts}
 
     assert winograd_saving(kernel) == 4
-    assert drafted(Space(kernel, DEVICE)) == {(), ("winograd/4",)}
-    assert drafted(Space(kernel, GPU)) == drafted(Space(kernel, DEVICE, rewrites=False)) == {()}
+    assert drafted(Space(kernel, cpu)) == {(), ("winograd/4",)}
+    assert drafted(Space(kernel, GPU)) == drafted(Space(kernel, cpu, rewrites=False)) == {()}
 
 
-def test_a_sum_over_the_filters_keeps_the_direct_form():
-    space = Space(convolution(after=lambda g, y: g.add("sum", y, axis=1)).call.kernel, DEVICE)
+@on_each_cpu
+def test_a_sum_over_the_filters_keeps_the_direct_form(cpu):
+    space = Space(convolution(after=lambda g, y: g.add("sum", y, axis=1)).call.kernel, cpu)
     assert {draft.schedule.rewrites for draft in space.starts} == {()}
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import cast
 
@@ -180,6 +180,10 @@ class _LoopWriter:
 
     def _allocate(self, tiles: Sequence[Tile]) -> None:
         for tile in tiles:
+            if amended := tile.amended:
+                self._run_ready_nests([amended])
+                self.values.tiles[tile] = self.values.tiles[amended]
+                continue
             name = self.values.tiles[tile] = self.values.fresh_name("tile")
             elements = tile.elements * (self.values.lanes if lane_of(tile) else 1)
             self.values.add(Scratch(name, tile.value.dtype, elements, self._memory_for(tile)))
@@ -192,27 +196,36 @@ class _LoopWriter:
     def _fill(self, tiles: Sequence[Nest]) -> None:
         values = self.values
 
+        def column(tile: Tile, at: Tile) -> Column:
+            return Column(values.tiles[tile], values.place_in_tile(tile, at.offset), at.value)
+
         def fill(copies: list[Instance]) -> None:
-            self._prepare([part for copy in copies for part in copy.remaining.body])
             points = [(cast(Tile, copy.nest), cast(Tile, copy.remaining)) for copy in copies]
-            if isinstance(
-                points[0][0].value, Case
-            ):  # a tile's cases share their work, which must fit the registers
+            self._amend([column(tile, at) for tile, at in points if tile.amended])
+            points = [(tile, at) for tile, at in points if not tile.amended]
+            self._prepare([part for _, at in points for part in at.body])
+            if all(
+                isinstance(tile.value, Case) for tile, _ in points
+            ):  # what one's cases share fills the registers
                 points.sort(key=lambda point: tiles.index(point[0]))
             self._fold([(tile, at.value) for tile, at in points if isinstance(at.value, Folding)])
-            self._store(
-                [
-                    Column(values.tiles[tile], values.place_in_tile(tile, at.offset), at.value)
-                    for tile, at in points
-                    if not isinstance(at.value, Folding)
-                ]
-            )
+            self._store([column(tile, at) for tile, at in points if not isinstance(at.value, Folding)])
 
         # The first barrier lets the team finish reading whatever this memory held.
         barrier = [Write("barrier", (self.team,))] * self._is_teamwork(tiles[0].loops)
         self.values.blocks[-1].statements += barrier
         self._iterate(tiles, fill)
         self.values.blocks[-1].statements += barrier
+
+    def _amend(self, columns: Sequence[Column]) -> None:
+        """Stores guarded values over their usual ones, if a guard fails."""
+        if guards := [cast(Guarded, column.value) for column in columns]:
+            self._run_ready_nests([guard.fails for guard in guards])
+            condition = self.values.any_of([guard.fails for guard in guards])
+            with self.values.sealed() as body:
+                self._prepare([guard.as_select for guard in guards])
+                self._store([replace(c, value=g.as_select) for c, g in zip(columns, guards, strict=True)])
+            self.values.add(Branch(condition, tuple(body), ()))
 
     def _fold(self, steps: Sequence[tuple[Tile, Folding]]) -> None:
         """An accumulator that the copies in a register tile share is read and written once."""

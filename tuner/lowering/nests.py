@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from itertools import count
 from typing import TypeGuard
 
-from tuner.graph.expr import Expr
+from tuner.graph.expr import Expr, Guarded
 from tuner.graph.index import Axis, Index
 from tuner.graph.node import Node, Replacements, node
 from tuner.graph.reduction import Loop, Nest, Reduce, Reducer, Steps
@@ -67,6 +67,14 @@ class Tile(Nest):
     def is_arranged(self) -> bool:
         """Whether its loops have their order and steps already."""
         return isinstance(self.value, Folding) or any(loop.steps != Steps() for loop in self.loops)
+
+    @property
+    def amended(self) -> Tile | None:
+        """The tile that it copies but where a guard fails. It takes over that memory, which nothing else may read."""
+        match self.value:
+            case Guarded(Fetch(tile, offset)) if offset is self.offset:
+                return tile
+        return None
 
     @property
     def is_shared(self) -> bool:

@@ -108,6 +108,11 @@ class Siblings:
         self.arithmetic = sum(map(cost_of, inside)) + len(nests)
         self.has_inner = any(isinstance(part, Nest) for part in inside)
         cases = {part.index for part in inside if isinstance(part, Case)}
+        if (
+            isinstance(nests[0], Tile) and nests[0].amended
+        ):  # a row of it, or a small square, is the fallback's tile
+            square = self.loops[-2:]
+            cases |= {loop.axis for loop in (square if prod(x.span for x in square) <= 4 else square[-1:])}
         in_ranges = range_periods([part for part in inside if isinstance(part, Reduce)])
         self.vectorisable = [loop for loop in self.loops if loop.axis not in {*in_ranges, *cases}]
         self.cases = [loop for loop in self.loops if loop.axis in cases]

@@ -14,9 +14,9 @@ from tuner.fusion.rewrites.convolution import Convolution
 from tuner.fusion.rewrites.derive import constants_of, derive
 from tuner.fusion.rewrites.filtering import PAIRS, Algorithm, both_ways
 from tuner.fusion.weighted import weighted_sums
-from tuner.graph.expr import Expr, case, guarded, load
-from tuner.graph.index import Axis, as_index
-from tuner.graph.node import replace, substitute
+from tuner.graph.expr import Expr, guarded, load
+from tuner.graph.index import Axis
+from tuner.graph.node import replace
 from tuner.graph.operators.draft import At
 from tuner.graph.reduction import reduce
 from tuner.graph.stage import Stage
@@ -127,13 +127,9 @@ def _in_patches(found: Convolution, algorithm: Algorithm) -> tuple[list[Stage], 
 
     def checked(at: At) -> Expr:
         *image, row, column, i, j, filter_ = at
-        value = load(results, at)
-        # Cases are unrolled, which gives the fallback a register tile: a row of the patch, or all of a small one.
-        for axis in (i, j) if size == 2 else (j,):
-            value = case(axis, [substitute(value, {axis: as_index(step)}) for step in range(size)])
         fails = guard.fails(load(margins, [*image, row, column // abreast, filter_]))
         again = found.as_written(pixels, (*image, row * size + i, column * size + j, filter_))
-        return guarded(value, fails=fails, fallback=again)
+        return guarded(load(results, at), fails=fails, fallback=again)
 
     guards = [*grid[:-1], ceil(grid[-1] / abreast)]
     covered = [*grid[:-2], *(count * size + algorithm.taps - 1 for count in grid[-2:])]
