@@ -6,9 +6,20 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 
 from tests.emulated import NEONS
+from tests.fusion.rewriting import Case
 from tests.graph.loops import convolved
-from tests.kernels import DEVICE, GPUS, VECTOR_DEVICES, on_every_plan, planner_of, program_of, run
+from tests.kernels import (
+    DEVICE,
+    GPUS,
+    VECTOR_DEVICES,
+    on_every_plan,
+    planner_of,
+    program_of,
+    program_of_call,
+    run,
+)
 from tuner.graph.builder import GraphBuilder
+from tuner.lowering.schedule import Schedule
 
 INF, NAN = np.inf, np.nan
 
@@ -276,3 +287,11 @@ def test_empty_and_scalar_tensors_and_outputs_that_are_inputs():
         for got, want in zip(outputs, [np.zeros((3, 0)), [2.5] * 3, 1, 2.5, [2.5] * 3], strict=True):
             assert got.shape == np.shape(want)
             assert_array_equal(got, want)
+
+
+@pytest.mark.parametrize("steps", [{"unroll": {"k0": 4}}, {"vectors": ("k0",)}])
+def test_a_sum_that_is_recomputed_rounds_alike_everywhere(steps):
+    x = np.random.default_rng(0).standard_normal((12, 9, 70), np.float32)
+    case = Case(lambda g, x: g.add("softmax", g.add("mul", g.add("sum", x, axis=2), 1e30)), {"x": x})
+    (got,) = run(program_of_call(case.call, Schedule(**steps)), case.feeds)
+    np.testing.assert_array_equal(got, np.arange(9) == x.sum(2).argmax(1)[:, None])

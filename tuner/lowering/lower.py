@@ -40,7 +40,7 @@ def lower(kernel: Kernel, schedule: Schedule, lanes: int) -> Routine:
     """Raises Unschedulable. The logger `tuner.lowering` shows the kernel after each pass, at level DEBUG."""
     early, form = split_off_setup(kernel, schedule.rewrites)
     root = start_nests(form, Placements(schedule, lanes))
-    root, copies = finish_nests(root, schedule, lanes)
+    root, copies = finish_nests(root, form, schedule, lanes)
     root = _shown("prefetch_rows", prefetch_rows(root, schedule.prefetch))
     routine = run_loops(root, _reading(form, root, copies), schedule, schedule.lanes or lanes)
     setup = (setup_kernel(form, stage) for stage in (*early, *copies))
@@ -53,13 +53,13 @@ def start_nests(kernel: Kernel, placements: Placements) -> Each:
     return _shown("name_inner_axes", name_inner_axes(root))
 
 
-def finish_nests(root: Each, schedule: Schedule, lanes: int) -> tuple[Each, list[Stage]]:
+def finish_nests(root: Each, kernel: Kernel, schedule: Schedule, lanes: int) -> tuple[Each, list[Stage]]:
     """Also returns the stages that pack constants."""
-    root = _shown("step_inner_loops", step_inner_loops(root, schedule, lanes))
+    root = _shown("step_inner_loops", step_inner_loops(root, kernel, schedule, lanes))
     root, copies = pack_constants(root, schedule.packed)
     root = _shown("contract_products", contract_products(_shown("pack_constants", root)))
     root = _shown("split_across_threads", split_across_threads(root, schedule))
-    root = _shown("block_long_sums", block_long_sums(root))
+    root = _shown("block_long_sums", block_long_sums(root, kernel))
     return _shown("deal_cells", deal_cells(root)), copies
 
 

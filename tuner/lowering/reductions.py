@@ -1,22 +1,31 @@
 """Passes over reductions and tiles, once their axes have names."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from math import ceil, isqrt, prod
+from typing import cast
 
-from tuner.graph.expr import Apply, Expr, Fallback, apply
+from tuner.fusion.kernel import Kernel
+from tuner.graph.expr import Apply, Expr, Fallback, apply, find_usual
 from tuner.graph.index import Axis, as_index, flatten
 from tuner.graph.node import Node, postorder, replace, rewrite, substitute
-from tuner.graph.reduction import Loop, Nest, Parameter, Reduce, Reducer, Result, Steps
+from tuner.graph.reduction import Loop, Nest, Parameter, Reduce, Reducer, Result, Steps, reducer_of
+from tuner.graph.tensor import DType
 from tuner.lowering.arrange import as_tasks
 from tuner.lowering.nests import Each, Fetch, Tile, awaits_steps
-from tuner.lowering.schedule import Schedule
+from tuner.lowering.schedule import Schedule, Unschedulable
 
 LONGEST_RUN = 2048
 """Additions into one float accumulator. Beyond this, its rounding error would show."""
+_LONGEST_RUN_IN_BULK = 128
+"""Winograd's transforms magnify that error."""
 
 
-def step_inner_loops(root: Each, schedule: Schedule, lanes: int) -> Each:
-    """Afterwards every loop has its steps, and the one along a nest's lanes is its innermost."""
+def step_inner_loops(root: Each, kernel: Kernel, schedule: Schedule, lanes: int) -> Each:
+    """Afterwards every loop has its steps, and the one along a nest's lanes is its innermost.
+
+    A sum that is computed in several places takes its terms in one order, or `x - max(x)` could exceed 0.
+    """
     turn = {name: place for place, name in enumerate(schedule.shared)}
 
     def stepped(part: Node) -> Node:
@@ -28,7 +37,30 @@ def step_inner_loops(root: Each, schedule: Schedule, lanes: int) -> Each:
             loops.sort(key=lambda loop: (loop.steps.lanes, turn.get(loop.axis.name, -1)))
         return part.with_loops(loops)
 
-    return rewrite(root, stepped)
+    def order(reduce: Reduce) -> tuple[object, ...]:
+        return tuple((loop.span, loop.steps) for loop in cast(Reduce, stepped(reduce)).loops)
+
+    recomputed = _recomputed_sums(root, kernel)
+    if recomputed and schedule.parts > 1:
+        raise Unschedulable("threads would split a sum in only one of its places")
+    plain = {reduce.binds() for alike in recomputed if len(set(map(order, alike))) > 1 for reduce in alike}
+    return rewrite(root, lambda part: part if part.binds() in plain else stepped(part))
+
+
+def _recomputed_sums(root: Each, kernel: Kernel) -> list[list[Reduce]]:
+    """The float sums of each length that has more of them than the stages do."""
+
+    def by_length(reductions: Iterable[Reduce]) -> dict[int, list[Reduce]]:
+        found: dict[int, list[Reduce]] = defaultdict(list)
+        for reduce in reductions:
+            is_block = any(loop.start.free and not loop.loads for loop in reduce.loops)  # of a sweep
+            if reduce.reducer is reducer_of("add", DType.FLOAT32) and not is_block:
+                found[prod(loop.span for loop in reduce.loops)].append(reduce)
+        return found
+
+    written = by_length(reduce for stage in kernel.stages for reduce in stage.reductions)
+    placed = by_length(find_usual(Reduce, root))
+    return [alike for length, alike in placed.items() if len(alike) > len(written[length]) > 0]
 
 
 def _as_laid_out(loops: list[Loop], reduce: Reduce) -> list[Loop]:
@@ -95,15 +127,16 @@ def _in_two_passes(reduce: Reduce, long: Loop, outputs: Sequence[Loop], schedule
     return _merging([Loop.over(each_part).stepping(Steps(team=schedule.team))], reduce, terms)
 
 
-def block_long_sums(root: Each) -> Each:
+def block_long_sums(root: Each, kernel: Kernel) -> Each:
     """Afterwards no float accumulator takes in more than `LONGEST_RUN` terms, or the root of their number."""
+    longest, usual = (_LONGEST_RUN_IN_BULK,) * 2 if kernel.bulk else (LONGEST_RUN, LONGEST_RUN // 2)
 
     def blocked(part: Node) -> Node:
         if not isinstance(part, Reduce) or part.reducer.name in ("max", "min"):
             return part
-        if _run(part.loops) <= LONGEST_RUN or not part.reducer.init[0].dtype.is_float:
+        if _run(part.loops) <= longest or not part.reducer.init[0].dtype.is_float:
             return part
-        run = max(LONGEST_RUN // 2, isqrt(_run(part.loops)))
+        run = max(usual, isqrt(_run(part.loops)))
         place = max(n for n in range(len(part.loops)) if _run(part.loops[n:]) > run)
         outer, long, inner = part.loops[:place], part.loops[place], part.loops[place + 1 :]
         block, window = windows(long, run // _run(inner) * long.steps.width * long.steps.team, "block")

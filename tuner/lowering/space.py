@@ -195,7 +195,7 @@ class Space:
         root = start_nests(form.kernel, drafting)
         schedule = form.rules.choose_inner(choose, root, drafting.schedule)
         schedule = schedule.with_(packed=_choose_packed(choose, root, form.kernel))
-        assessment = form.rules.assess(finish_nests(root, schedule, lanes)[0], schedule)
+        assessment = form.rules.assess(finish_nests(root, form.kernel, schedule, lanes)[0], schedule)
         draft = Draft(form.kernel, schedule, tuple(choose.made), *assessment)
         self._replays.setdefault(schedule, draft)
         return draft
