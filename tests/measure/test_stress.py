@@ -32,7 +32,7 @@ def faults(case, tamper):
 @pytest.mark.usefixtures("without_guards")
 def test_winograd_without_its_guard_gives_way_to_the_next_schedule():
     case = Case(
-        lambda g, x, w: g.add("conv2d", x, w), {"x": normal(1, 14, 30, 31)}, {"w": normal(18, 14, 3, 3)}
+        lambda g, x, w: g.add("conv2d", x, w), {"x": normal(1, 16, 18, 18)}, {"w": normal(16, 16, 3, 3)}
     )
     planner, trials = planner_of(case.graph), []
     plan, sample, device = planner.baselines["fused"], Sample.ordinary(planner.flow, {}), planner.costs.device
@@ -93,3 +93,11 @@ def test_a_kernel_that_reduces_everything_is_judged_in_little_memory():
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < 30 * x.nbytes
+
+
+def test_a_bounded_function_of_what_may_overflow_is_not_judged():
+    def define(g, x, w):
+        return g.add("tanh", g.add("matmul", g.add("sinh", x), w))
+
+    case = Case(define, {"x": normal(40, 60)}, {"w": normal(60, 9)})
+    assert faults(case, lambda x, w: np.tanh(np.sinh(x) @ w)) == set()

@@ -133,9 +133,10 @@ def _between_ends(value: Apply, bound: Expr) -> Expr:
     (argument,) = value.args
     low, high = (Apply(value.op, (end,), value.dtype) for end in (argument - bound, argument + bound))
     if value.dtype.is_float:
-        return _unless_exact(bound, apply("max", _size(high - value), _size(low - value)))
-    is_certain = apply("and", apply("eq", low, high), is_finite(bound))
-    return _unless_exact(bound, select(is_certain, EXACT, _UNKNOWN))
+        spread = apply("max", _size(high - value), _size(low - value))
+    else:
+        spread = select(apply("eq", low, high), EXACT, _UNKNOWN)
+    return _unless_exact(bound, select(is_finite(bound), spread, _UNKNOWN))  # an unknown argument may be NaN
 
 
 def _rounded(value: Expr, spread: Expr, *, may_be_exact: bool = True) -> Expr:

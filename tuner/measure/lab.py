@@ -85,7 +85,7 @@ class Lab:
     def stress(self, executable: Executable, sample: Sample) -> None:
         """Raises Failure unless a program of one kernel is right on all the `stresses` of the sample."""
         (launch,) = executable.program.run
-        for stress in stresses(launch.call, sample):
+        for stress in stresses(launch.call, sample, is_rewritten=bool(launch.routine.schedule.rewrites)):
             with TemporaryDirectory(dir=self._folder) as folder:
                 files = {tensor: f"{folder}/{n}" for n, tensor in enumerate(launch.call.inputs)}
                 for tensor, path in files.items():

@@ -19,6 +19,8 @@ from tuner.measure.error_bounds import EXACT, error_bound
 from tuner.measure.sample import Sample
 from tuner.measure.tolerance import outside_bounds
 
+_MOST_AS_WRITTEN = 1 << 21
+"""Values in a corner. More, as in a sum of everything, take too long for a kernel that has no other algebra."""
 _Change = Callable[[np.random.Generator, Array, int], Array]
 """From ordinary values, and the exponent of the largest factor that their type has room for."""
 
@@ -27,7 +29,8 @@ def _zeros_beside_large(random: np.random.Generator, values: Array, room: int) -
     """A run along each axis, so that whole windows and rows are 0, and single elements elsewhere."""
     changed = np.asarray(values * 2.0 ** (room // 4) * (random.random(values.shape, np.float32) < 0.7))
     for axis, size in enumerate(values.shape):
-        np.moveaxis(changed, axis, 0)[size - min(size // 3, 7) :] = 0
+        run = min(size // 3, 9) - axis % 2 * 2  # so that rows and columns cannot both begin with a patch
+        np.moveaxis(changed, axis, 0)[size - run :] = 0
     return changed
 
 
@@ -98,9 +101,11 @@ class Stress:
         return outside_bounds(got.reshape(shape)[box], want, allowed)
 
 
-def stresses(call: Call, ordinary: Sample) -> Iterator[Stress]:
+def stresses(call: Call, ordinary: Sample, *, is_rewritten: bool = True) -> Iterator[Stress]:
     """Made one at a time, from the ordinary values of the call's arguments. Only whole numbers replace weights."""
     kernel, corner, random = call.kernel, last_corner(call.kernel), np.random.default_rng(3)
+    if not is_rewritten and sum(part.values for part in corner) > _MOST_AS_WRITTEN:
+        return
     given = {
         own: ordinary.value(t).reshape(own.shape) for own, t in zip(kernel.inputs, call.inputs, strict=True)
     }
