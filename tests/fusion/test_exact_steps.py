@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+import tuner
 from tests.fusion.rewriting import normal
 from tests.kernels import on_every_plan
 from tuner.fusion.dataflow import Dataflow
@@ -38,6 +39,9 @@ CONTINUOUS = {
     ),
     "local norm": lambda g, y: g.add(
         "rsqrt", g.add("add", g.add("avg_pool2d", g.add("square", y), pool_size=3, padding=1), 1.0)
+    ),
+    "stored epsilon": lambda g, y: g.add(
+        "log", g.add("add", g.add("abs", y), g.constant("e", np.float32([1e-5])))
     ),
     "beside a step": lambda g, y: g.add("add", y, g.add("floor", g.input("z", y.shape))),
 }
@@ -84,3 +88,10 @@ def test_powers_of_a_number_are_exact_where_they_can_be():
         assert_array_equal(twos[:14], 2.0 ** x[:14])
         assert hundreds[[3, 4, 5, 6, 14, 15]].tolist() == [1, 100, 1e4, 1e6, 10, 1000]
         assert twos[-1] == pytest.approx(2**0.3, 1e-6)
+
+
+def test_the_report_says_what_a_step_rules_out():
+    g = GraphBuilder("graph")
+    y = g.add("conv2d", g.input("x", (1, 16, 14, 14)), g.constant("w", normal(16, 16, 3, 3)), name="conv")
+    (note,) = tuner.predict(g.finish(g.add("argmax", y, axis=1))).notes
+    assert note.startswith("'conv' cannot run in Winograd's form")

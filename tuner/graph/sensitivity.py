@@ -25,7 +25,8 @@ class _Sign(IntEnum):
 
 
 def sensitive_tensors(graph: Graph) -> set[Tensor]:
-    signs: dict[Tensor, _Sign] = {}
+    numbers = (t for t in graph.constants if t.elements == 1 and t.name in graph.values)  # such as an epsilon
+    signs = {tensor: _sign_from(graph.values[tensor.name].item()) for tensor in numbers}
     stages: list[Stage] = []
     found: set[Tensor] = set()
     for operation in graph.operations:

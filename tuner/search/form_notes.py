@@ -1,7 +1,10 @@
 """What the user must hear of the rewritten forms that a plan runs."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
+from tuner.fusion.kernel import Call, Kernel
+from tuner.fusion.rewrites.winograd import winograd_saving
 from tuner.fusion.structure import origins
 from tuner.graph.builder import some
 from tuner.graph.graph import Graph
@@ -25,4 +28,18 @@ def winograd_notes(plan: str, schedules: Iterable[Schedule]) -> list[str]:
     return [
         f"the {plan} plan runs convolutions in Winograd's form, which computes a patch again as written where its "
         "pixels differ much in size, as round many zeros; tune with --inputs if yours do"
+    ]
+
+
+def exactness_notes(calls: Iterable[Call]) -> list[str]:
+    def loses_winograd(kernel: Kernel) -> bool:
+        return winograd_saving(kernel) < winograd_saving(replace(kernel, sensitive=frozenset()))
+
+    if not (
+        names := [call.covers[0] for call in calls if call.kernel.sensitive and loses_winograd(call.kernel)]
+    ):
+        return []
+    return [
+        f"{some(names)} cannot run in Winograd's form, as the results go on to a step, such as a floor, a comparison "
+        "or an argmax, which their last bits could decide"
     ]

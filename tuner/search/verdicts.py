@@ -30,7 +30,7 @@ from tuner.report import (
 )
 from tuner.search.contest import Contest
 from tuner.search.findings import Findings
-from tuner.search.form_notes import sparse_notes, winograd_notes
+from tuner.search.form_notes import exactness_notes, sparse_notes, winograd_notes
 from tuner.search.forms import family_of
 from tuner.search.planner import Planner
 from tuner.search.reasons import REWRITE_REMARKS, Effort, reason
@@ -67,6 +67,8 @@ class Verdicts:
         notes += winograd_notes(
             "best", (self._schedule(c) for c in self.best.calls if winograd_saving(c.kernel) > 1)
         )
+        if self.costs.rewrites and device.target == "cpu":
+            notes += exactness_notes(self.best.calls)
         if lacking := lacks(graph.operations):
             notes += [f"not supported, so left out of all times, with made-up results: {listing(lacking)}"]
         return Report(
