@@ -85,6 +85,8 @@ template <class T> T atomicCAS(T *p, decltype(+*p) expected, decltype(+*p) value
 
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
+inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
+inline long long __double_as_longlong(double x) { return __builtin_bit_cast(long long, x); }
 
 extern "C" {
 float fabsf(float) noexcept, floorf(float) noexcept, ceilf(float) noexcept, rintf(float) noexcept;

@@ -6,7 +6,8 @@ from functools import partial
 
 import pytest
 
-from tests.kernels import GPU, program_of, random_plan, random_schedule
+from tests.kernels import GPU, planner_of, program_of, random_plan, random_schedule
+from tests.lowering.test_carried_types import everything
 from tests.random_graphs import NARROW_INTEGERS, random_graph
 from tuner.codegen.cuda import launch_plan, print_model
 from tuner.fusion.dataflow import Dataflow
@@ -51,6 +52,11 @@ def test_sampled_kernels_compile(nvrtc, arch, tmp_path):
             for launch in (*launches["setup"], *launches["run"]):
                 assert cubin.usage[launch["function"]].registers > 0
                 require_fit(launch, cubin.usage[launch["function"]], device.limits, may_spill=True)
+
+
+def test_kernels_on_carried_types_compile(pool, tmp_path):
+    program = program_of(planner_of(everything()[0]).baselines["fused"], GPU)
+    assert pool.build(tmp_path, print_model(program)).path.read_bytes().startswith(b"\x7fELF")
 
 
 def test_usage_is_read_for_each_kernel(pool, tmp_path):

@@ -112,7 +112,7 @@ def test_given_constants_are_checked(constants, cause):
         (changed("inputs", 0, "shape", 1, to=-1), "input 'ids', 'shape'[1]: should be a whole number"),
         (changed("inputs", 0, "shape", 1, to=10**30), "input 'ids': shape [2, more than 2^64] is too large"),
         (changed("inputs", 0, "shape", to=[1] * 99), "input 'ids', 'shape'"),
-        (changed("inputs", 0, "dtype", to="float64"), "input 'ids', 'dtype'"),
+        (changed("inputs", 0, "dtype", to="complex64"), "input 'ids', 'dtype'"),
         (changed("inputs", 1, "name", to="ids"), "'ids' is defined twice"),
         (changed("inputs", 1, "name", to="a\0"), "must not contain '\\x00'"),
         (changed("inputs", 1, "name", to="\ud800"), "\\ud800"),

@@ -124,14 +124,14 @@ def test_operations_take_their_nodes_names():
 
 def test_a_model_with_nothing_to_tune_is_refused_with_all_that_is_lacking():
     made = model(
-        """g (float[2, 2] x, uint64[2] h) => (float a, double b, float[2, 2] c, uint32[2, 2] e, uint64[2] n, y)
+        """g (float[2, 2] x, uint64[2] h) => (float a, double b, float[2, 2] c, string[2, 2] e, uint64[2] n, y)
         <double[1, 1] d = {1}, uint32 unused = {1}> {
-        a = Det(x) b = Det(d) c = custom.Relu(x) e = Cast<to = 12>(x) n = Abs(h) y = Gelu(x) }"""
+        a = Det(x) b = Det(d) c = custom.Relu(x) e = Cast<to = 8>(x) n = Abs(h) y = Gelu(x) }"""
     )
     with pytest.raises(InputError) as caught:
         read(made)
     assert str(caught.value) == (
-        "not supported: operator 'Det' in 'a', 'b'; operator 'custom.Relu' in 'c'; type uint32 in 'e'; "
+        "not supported: operator 'Det' in 'a', 'b'; operator 'custom.Relu' in 'c'; type string in 'e'; "
         "type uint64 in 'n'; operator 'Gelu' before its opset (the model's is 18) in 'y'"
     )
 

@@ -105,7 +105,7 @@ def test_any_other_if_is_foreign_and_reads_what_its_branches_do():
 
 def test_all_that_is_lacking_is_listed_and_the_rest_is_kept():
     made = model(
-        """g (uint32[n, 1, 8] image) => (float[n, 1, 3] y, int64[n, 1, 7] places)
+        """g (string[n, 1, 8] image) => (float[n, 1, 3] y, int64[n, 1, 7] places)
         <int64[1] k = {3}, float scale = {0.5}, int8[1] packed = {7}, float[n, 1, 3] mine> {
             x = Cast<to = 1>(image)
             e = Exp(x)
@@ -120,7 +120,7 @@ def test_all_that_is_lacking_is_listed_and_the_rest_is_kept():
     )
     graph = read(made, dims={"n": 5})
     assert lacks(graph.operations) == {
-        "type uint32": ["x"],
+        "type string": ["x"],
         "operator 'MaxPool' (the output of indices)": ["pooled"],
         "operator 'TopK'": ["top"],
         "operator 'DequantizeLinear'": ["w", "back"],
@@ -152,8 +152,8 @@ def test_a_shape_that_cannot_be_inferred_is_asked_for():
 
 
 def test_a_bundle_never_leaves_out_an_argument_of_another_type():
-    with pytest.raises(InputError, match="not supported: type uint64 in 'unused'"):
-        read(model("g (float[2] x, uint64[2] unused) => (float[2] y) { y = Relu(x) }"))
+    with pytest.raises(InputError, match="not supported: type complex64 in 'unused'"):
+        read(model("g (float[2] x, complex64[2] unused) => (float[2] y) { y = Relu(x) }"))
 
 
 def test_external_data_is_put_inside_a_model_that_is_to_travel(tmp_path):

@@ -1,4 +1,4 @@
-"""Constants of types that fusetune lacks are folded while reading."""
+"""Constants of types that no kernel computes in are folded while reading."""
 
 import numpy as np
 import onnx
@@ -63,9 +63,9 @@ def test_a_given_value_replaces_a_double_weight():
         read(model, constants={"w": WEIGHT.T})
 
 
-def test_doubles_that_depend_on_an_input_stay_foreign():
+def test_arithmetic_on_doubles_that_depend_on_an_input_stays_foreign():
     graph = read(model_of(f"d = {double(2)} w = Cast<to=11>(x) p = Mul(w, d) k = Cast<to=1>(p) y = Exp(k)"))
-    assert lacks(graph.operations) == {"type double": ["w", "p", "k"]}
+    assert lacks(graph.operations) == {"type double": ["p"]}
 
 
 @pytest.mark.parametrize(

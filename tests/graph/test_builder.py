@@ -90,7 +90,7 @@ def test_private_tensors_cannot_take_a_users_name(b, x):
         ("pad", ["x"], {"pads": [[-2, -1], [0, 0]]}, "leave too little"),
         ("gather", ["x", "x"], {}, "must be int32 or int64"),
         ("layer_norm", ["x", "wide"], {}, "does not broadcast to shape [2, 3]"),
-        ("cast", ["x"], {"to": "float64"}, "attribute 'to'"),
+        ("cast", ["x"], {"to": "complex64"}, "attribute 'to'"),
         ("relu", [Tensor("alien", (), DType.FLOAT32)], {}, "not of this graph"),
     ],
 )

@@ -6,7 +6,7 @@ from math import isinf, isnan
 
 from tuner.graph.expr import Const, Lookup
 from tuner.graph.index import Axis, Clamp, Div, Index, Mod
-from tuner.graph.tensor import DType
+from tuner.graph.tensor import CARRIED, DType
 from tuner.lowering.statements import (
     Address,
     Argument,
@@ -34,8 +34,11 @@ _TYPES = {  # in a register, and in memory
     "int8": ("i8", "int8_t"),
     "uint16": ("u16", "uint16_t"),
     "int16": ("i16", "int16_t"),
+    "float64": ("f64", "double"),
+    "uint32": ("u32", "uint32_t"),
+    "uint64": ("u64", "uint64_t"),
 }
-_STORED_AS_IS = (DType.FLOAT32, DType.INT32, DType.INT64)
+_STORED_AS_IS = (DType.FLOAT32, DType.INT32, DType.INT64, *CARRIED)
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
 
 
@@ -176,19 +179,21 @@ class Printer:
             case Const(value, DType.BOOL):
                 return "-1" if value else "0"
             case Const(value, dtype) if dtype.is_float:
-                return self._float(value)
+                return self._float(value, dtype)
+            case Const(value, DType.UINT32 | DType.UINT64):
+                return f"{value}u"
             case Const(value, dtype) if not dtype.is_narrow and value == -(1 << 8 * dtype.size - 1):
                 return f"INT{8 * dtype.size}_MIN"
             case Const(value, DType.INT64):
                 return f"INT64_C({value})"
         return str(argument)
 
-    def _float(self, value: float) -> str:
+    def _float(self, value: float, dtype: DType) -> str:
         if isnan(value):
             return self.nan
         if isinf(value):
             return f"-{self.infinity}" if value < 0 else self.infinity
-        return f"{DType.FLOAT32.numpy.type(value)!s}f"
+        return repr(value) if dtype is DType.FLOAT64 else f"{DType.FLOAT32.numpy.type(value)!s}f"
 
 
 def memory_type(dtype: DType) -> str:

@@ -90,7 +90,7 @@ class Composite:
             for step in steps:
                 results = step.meaning(*[values[tensor] for tensor in step.inputs])
                 for tensor, result in zip(step.outputs, results, strict=True):
-                    held = np.asarray(result, precision if tensor.dtype.is_float else tensor.dtype.numpy)
+                    held = np.asarray(result, tensor.dtype.held_in(precision))
                     values[tensor] = as_stored(held, tensor.dtype)
             return tuple(values[tensor] for tensor in last.outputs)
 

@@ -83,7 +83,7 @@ class _Scope:
         return replace(self.binding(grids), rank=rank)
 
     def typed(self, value: Any, dtype: DType) -> Array:
-        return np.asarray(value).astype(self.precision if dtype.is_float else dtype.numpy, copy=False)
+        return np.asarray(value).astype(dtype.held_in(self.precision), copy=False)
 
     def evaluate(self, roots: Sequence[Node]) -> list[Array]:
         known: dict[Node, Any] = dict(self.bound)
@@ -115,8 +115,8 @@ class _Scope:
                 return np.logical_and(low <= parts[0], parts[0] <= high)
             case Position(_, dtype):
                 return self.typed(parts[0], dtype)
-            case Apply("cast", _, dtype):
-                return as_stored(self.typed(converted(parts[0], dtype), dtype), dtype)
+            case Apply("cast", (source,), dtype):
+                return as_stored(self.typed(converted(parts[0], dtype, source.dtype), dtype), dtype)
             case Apply(op, _, dtype):
                 return self.typed(PRIMITIVES[op].meaning(*parts), dtype)
             case Case():

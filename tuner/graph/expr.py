@@ -3,7 +3,8 @@
 Every load is in bounds wherever it stands. A guarded load (padding, concatenation) clamps its index and
 selects afterwards, so no expression depends on control flow and any may be moved out of a loop.
 
-No arithmetic has a narrow type: `apply` and `reduce` widen their operands, and only `cast` narrows.
+No arithmetic has a narrow type: `apply` and `reduce` widen their operands, and only `cast` narrows. Values of
+a carried type are only loaded, selected and cast.
 """
 
 from __future__ import annotations
@@ -15,7 +16,16 @@ from math import inf
 from tuner.graph.index import Index, as_index, flatten
 from tuner.graph.node import N, Node, Replacements, node, postorder
 from tuner.graph.primitives import PRIMITIVES
-from tuner.graph.tensor import DType, Scalar, Tensor
+from tuner.graph.tensor import CARRIED, DType, Scalar, Tensor
+
+_DIRECT_CASTS = {
+    DType.FLOAT32: (DType.FLOAT64,),
+    DType.FLOAT64: (DType.FLOAT32, DType.FLOAT16, DType.BFLOAT16, DType.INT64, DType.UINT64, DType.BOOL),
+    DType.INT64: CARRIED,
+    DType.UINT32: (DType.INT64,),
+    DType.UINT64: (DType.INT64, DType.FLOAT32, DType.FLOAT64),
+}
+"""Those from and to carried types that every back end provides."""
 
 
 class Expr(Node):
@@ -277,6 +287,8 @@ def cast(value: Expr, dtype: DType) -> Expr:
     """
     if value.dtype is dtype:
         return value
+    if value.dtype in CARRIED or dtype in CARRIED:
+        return _carried_cast(value, dtype)
     if value.dtype.is_narrow and dtype is not value.dtype.wide:
         return cast(widen(value), dtype)
     if dtype.is_narrow and value.dtype is not dtype.wide:
@@ -286,6 +298,23 @@ def cast(value: Expr, dtype: DType) -> Expr:
     if isinstance(value, Const) and (value.dtype.is_narrow or dtype.is_half):
         return const(value.value, dtype)
     return Apply("cast", (value,), dtype)
+
+
+def _carried_cast(value: Expr, dtype: DType) -> Expr:
+    """By way of int64 or float64, whichever loses nothing. An unsigned integer takes the low bits of an int64."""
+    source = value.dtype
+    if dtype in _DIRECT_CASTS.get(source, ()):
+        return Apply("cast", (value,), dtype)
+    if source.is_narrow:
+        return cast(widen(value), dtype)
+    if dtype.is_half or (source, dtype) == (DType.FLOAT32, DType.UINT64):
+        return cast(cast(value, DType.FLOAT64), dtype)
+    whole = cast(value, DType.INT64)
+    if source.is_float and dtype.wide is DType.INT32:
+        if dtype.is_narrow:
+            whole = select(apply("lt", whole, 2**31), whole, 0)
+        whole = apply("min", apply("max", whole, -(2**31)), 2**31 - 1)
+    return cast(whole, dtype)
 
 
 def widen(value: Expr) -> Expr:

@@ -10,7 +10,7 @@ from tuner.graph.expr import Apply
 from tuner.graph.graph import Graph, Operation
 from tuner.graph.node import find
 from tuner.graph.reduction import Reduce
-from tuner.graph.tensor import Array, Tensor, as_stored
+from tuner.graph.tensor import Array, DType, Tensor, as_stored
 
 _EXACT = frozenset(["select", "max", "min", "neg", "abs", "floor", "ceil", "round"])
 
@@ -33,7 +33,7 @@ def evaluate(
     values: dict[str, Array] = {}
 
     def record(tensor: Tensor, value: Array) -> None:
-        values[tensor.name] = np.asarray(value, precision if tensor.dtype.is_float else tensor.dtype.numpy)
+        values[tensor.name] = np.asarray(value, tensor.dtype.held_in(precision))
 
     def value_of(tensor: Tensor) -> Array:
         if tensor.fill is not None:
@@ -70,7 +70,9 @@ def _rounds(operation: Operation) -> bool:
     given = {tensor.dtype for tensor in operation.inputs}
 
     def is_exact(step: Apply) -> bool:
-        """A half survives widening, and narrowing again."""
+        """A half survives widening, and narrowing again. A double is as precise as the reference."""
+        if step.op == "cast" and step.dtype is DType.FLOAT64:
+            return True
         if step.op == "cast":
             return step.args[0].dtype.is_half or (step.dtype.is_half and given == {step.dtype})
         return step.op in _EXACT

@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import ml_dtypes
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 Array = NDArray[Any]
 Scalar = bool | int | float
@@ -26,6 +26,9 @@ class DType(StrEnum):
     INT8 = "int8"
     UINT16 = "uint16"
     INT16 = "int16"
+    FLOAT64 = "float64"
+    UINT32 = "uint32"
+    UINT64 = "uint64"
 
     @property
     def numpy(self) -> np.dtype[Any]:
@@ -37,7 +40,7 @@ class DType(StrEnum):
 
     @property
     def is_float(self) -> bool:
-        return self is DType.FLOAT32 or self.is_half
+        return self in (DType.FLOAT32, DType.FLOAT64) or self.is_half
 
     @property
     def is_half(self) -> bool:
@@ -60,6 +63,10 @@ class DType(StrEnum):
     def float_limits(self) -> "np.finfo[Any]":
         return ml_dtypes.finfo(self.numpy)  # type: ignore[no-untyped-call]
 
+    def held_in(self, precision: DTypeLike) -> np.dtype[Any]:
+        """The type of its values where floats are computed in `precision`."""
+        return np.dtype(precision) if self.wide is DType.FLOAT32 else self.numpy
+
     def round(self, value: Scalar) -> Scalar:
         """The value of this type that stands for `value`."""
         with np.errstate(over="ignore"):
@@ -73,6 +80,10 @@ class DType(StrEnum):
         except (OverflowError, ValueError):
             return False
 
+
+CARRIED = (DType.FLOAT64, DType.UINT32, DType.UINT64)
+"""Values of these types are stored, moved, selected and cast. There is no arithmetic on them."""
+COMPUTED = tuple(dtype for dtype in DType if dtype not in CARRIED)
 
 _WIDE = {
     **dict.fromkeys([DType.FLOAT16, DType.BFLOAT16], DType.FLOAT32),

@@ -8,7 +8,7 @@ says nothing, and is the only kind but 0 that an integer or a bool has.
 from collections.abc import Iterable, Mapping
 from math import inf
 
-from tuner.graph.expr import Apply, Expr, Guarded, Load, apply, const, is_finite, select, widen
+from tuner.graph.expr import Apply, Expr, Guarded, Load, apply, cast, const, is_finite, select, widen
 from tuner.graph.node import Node, postorder
 from tuner.graph.reduction import Monoid, Reduce, Result, reducer_of
 from tuner.graph.tensor import DType, Tensor
@@ -65,12 +65,14 @@ def error_bound(formula: Expr, bounds: Mapping[Tensor, Tensor], *, exact_sums: b
 
 
 def _of_operation(value: Apply, bounds: list[Expr]) -> Expr:
-    args, carried = [widen(arg) for arg in value.args], _total(bounds)
+    args, carried = [_as_computed(arg) for arg in value.args], _total(bounds)
     if value.op == "select":
         chosen, either = select(args[0], *bounds[1:]), _UNKNOWN
-        if value.dtype.is_float:
+        if value.dtype.wide is DType.FLOAT32:
             either = _total([_size(args[1] - args[2]), *bounds[1:]])
         return _unless_exact(bounds[0], either, chosen)
+    if value.dtype is DType.FLOAT64:
+        return carried
     if not args[0].dtype.is_float:
         return _rounded(value, carried) if value.dtype.is_float else carried
     match value.op, args, bounds:
@@ -80,7 +82,7 @@ def _of_operation(value: Apply, bounds: list[Expr]) -> Expr:
             return _unless_exact(carried, select(apply("lt", carried, _size(a - b)), EXACT, _UNKNOWN))
         case "cast", [a], _ if value.dtype is DType.BOOL:
             return _unless_exact(carried, select(apply("lt", carried, _size(a)), EXACT, _UNKNOWN))
-        case "cast", _, _ if value.dtype is DType.FLOAT32:
+        case "cast", _, _ if value.args[0].dtype.is_half:
             return carried
         case "cast" | "floor" | "ceil" | "round", _, _:
             return _between_ends(value, carried)
@@ -97,6 +99,11 @@ def _of_operation(value: Apply, bounds: list[Expr]) -> Expr:
         case op, _, _ if op in _MONOTONIC or op == "cosh":
             return _rounded(value, _between_ends(value, carried), may_be_exact=op == "sqrt")
     return _rounded(value, _unless_exact(carried, _UNKNOWN), may_be_exact=value.op == "rem")
+
+
+def _as_computed(value: Expr) -> Expr:
+    """In the type of bounds. A double that is not exact has come from float32, so it loses less than its bound."""
+    return cast(value, DType.FLOAT32) if value.dtype is DType.FLOAT64 else widen(value)
 
 
 def _of_reduction(value: Result, known: Mapping[Node, Expr], exact_sums: bool) -> Expr:
@@ -130,7 +137,7 @@ def _cross_terms(a: Expr, b: Expr, of_a: Expr, of_b: Expr) -> list[tuple[Expr, E
 
 def _between_ends(value: Apply, bound: Expr) -> Expr:
     """Of a function that is furthest from `value` at an end of its argument's range."""
-    (argument,) = value.args
+    (argument,) = map(_as_computed, value.args)
     low, high = (Apply(value.op, (end,), value.dtype) for end in (argument - bound, argument + bound))
     if value.dtype.is_float:
         spread = apply("max", _size(high - value), _size(low - value))

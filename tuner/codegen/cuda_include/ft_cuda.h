@@ -35,12 +35,16 @@ typedef int32_t b32; /* 0 or -1; one byte in memory */
 typedef float f16;   /* a value that the half type holds exactly; uint16_t in memory */
 typedef float bf16;
 typedef int32_t u8, i8, u16, i16; /* likewise, in the narrow type's range */
+typedef double f64; /* these three are only moved and cast */
+typedef uint32_t u32;
+typedef uint64_t u64;
 
 /* X(register type, memory type) */
 #define FT_EACH_NARROW_INTEGER(X) X(u8, uint8_t) X(i8, int8_t) X(u16, uint16_t) X(i16, int16_t)
+#define FT_EACH_CARRIED(X) X(f64, double) X(u32, uint32_t) X(u64, uint64_t)
 #define FT_EACH_TYPE(X)                                                                              \
     X(f32, float) X(i32, int32_t) X(i64, int64_t) X(b32, uint8_t) X(f16, uint16_t) X(bf16, uint16_t) \
-    FT_EACH_NARROW_INTEGER(X)
+    FT_EACH_NARROW_INTEGER(X) FT_EACH_CARRIED(X)
 
 /* Comparison and logic */
 
@@ -138,6 +142,7 @@ FT_STORED_AS_IS(f32, float)
 FT_STORED_AS_IS(i32, int32_t)
 FT_STORED_AS_IS(i64, int64_t)
 FT_EACH_NARROW_INTEGER(FT_STORED_AS_IS)
+FT_EACH_CARRIED(FT_STORED_AS_IS)
 
 FT_INLINE uint8_t ft_pack_b32(b32 x) { return x & 1; }
 FT_INLINE b32 ft_unpack_b32(uint8_t byte) { return -(byte != 0); }
@@ -206,6 +211,12 @@ struct alignas(count * sizeof(Element) < 16 ? count * sizeof(Element) : 16) ft_p
 #define FT_SATURATED(To, limit, largest) \
     (x < limit ? (To)(x < -limit ? -limit : x) : x >= limit ? largest : 0)
 
+/* The first 13 bits of x, of which the last is set if any later one is. They round to a half as x itself does. */
+FT_INLINE f32 ft_sticky(f64 x) {
+    const i64 rest = ((i64)1 << 40) - 1, bits = __double_as_longlong(x);
+    return (f32)__longlong_as_double((bits | ((bits & rest) + rest)) & ~rest);
+}
+
 /* X(from, to, the result for x) */
 #define FT_EACH_CAST(X)                                                             \
     X(i32, f32, (f32)x) X(i32, i64, (i64)x) X(i64, f32, (f32)x) X(i64, i32, (i32)x) \
@@ -216,7 +227,14 @@ struct alignas(count * sizeof(Element) < 16 ? count * sizeof(Element) : 16) ft_p
     X(f32, f16, ft_unpack_f16(ft_pack_f16(x))) X(f16, f32, x)                       \
     X(f32, bf16, ft_unpack_bf16(ft_pack_bf16(x))) X(bf16, f32, x)                  \
     X(i32, u8, (uint8_t)x) X(u8, i32, x) X(i32, u16, (uint16_t)x) X(u16, i32, x)    \
-    X(i32, i8, (int8_t)x) X(i8, i32, x) X(i32, i16, (int16_t)x) X(i16, i32, x)
+    X(i32, i8, (int8_t)x) X(i8, i32, x) X(i32, i16, (int16_t)x) X(i16, i32, x)      \
+    X(i64, u32, (u32)x) X(u32, i64, x) X(i64, u64, (u64)x) X(u64, i64, (i64)x)      \
+    X(f32, f64, x) X(i64, f64, (f64)x) X(u64, f64, (f64)x) X(u64, f32, (f32)x)      \
+    X(f64, f32, (f32)x) X(f64, b32, -(x != 0))                                      \
+    X(f64, f16, ft_cast_f32_f16(ft_sticky(x)))                                      \
+    X(f64, bf16, ft_cast_f32_bf16(ft_sticky(x)))                                    \
+    X(f64, i64, FT_SATURATED(i64, 0x1p63, INT64_MAX))                               \
+    X(f64, u64, x >= 0x1p64 ? ~(u64)0 : x >= 0 ? (u64)x : (u64)ft_cast_f64_i64(x))
 
 #define FT_CAST(From, To, result) \
     FT_INLINE To ft_cast_##From##_##To(From x) { return result; }

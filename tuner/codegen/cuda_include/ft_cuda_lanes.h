@@ -16,6 +16,9 @@
 struct vf32 { f32 at[FT_LANES]; };
 struct vi32 { i32 at[FT_LANES]; };
 struct vi64 { i64 at[FT_LANES]; };
+struct vf64 { f64 at[FT_LANES]; };
+struct vu32 { u32 at[FT_LANES]; };
+struct vu64 { u64 at[FT_LANES]; };
 typedef vi32 vb32, vu8, vi8, vu16, vi16;
 typedef vf32 vf16;
 typedef vf32 vbf16;

@@ -6,6 +6,7 @@
 #ifndef FT_MATH_H
 #define FT_MATH_H
 
+#include "ft_carried.h"
 #include "ft_narrow.h"
 #include "ft_vector.h"
 

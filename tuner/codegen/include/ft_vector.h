@@ -157,10 +157,9 @@ FT_CAST(i64, f32)
 #endif
 
 /* Rounds toward zero and saturates; NaN gives 0. C may convert only values in [-limit, limit). */
+#define FT_SATURATED(To, limit, largest) (x < limit ? (To)(x < -limit ? -limit : x) : x >= limit ? largest : 0)
 #define FT_SATURATING_CAST(To, limit, largest)                                                       \
-    FT_INLINE To ft_cast_f32_##To(f32 x) {                                                           \
-        return x < limit ? (To)(x < -limit ? -limit : x) : x >= limit ? largest : 0;                 \
-    }                                                                                                \
+    FT_INLINE To ft_cast_f32_##To(f32 x) { return FT_SATURATED(To, limit, largest); }                \
     FT_INLINE v##To ft_cast_vf32_v##To(vf32 x) {                                                     \
         vf32 in_range = ft_select_vf32(x < limit, ft_at_least(x, ft_splat_vf32(-limit)), (vf32){0}); \
         v##To truncated = __builtin_convertvector(in_range, v##To);                                  \

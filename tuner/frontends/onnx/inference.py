@@ -35,7 +35,7 @@ def infer(node: onnx.NodeProto, opsets: Opsets, scope: Scope) -> Types | None:
         return None
     types = {name: scope.type_of(name) for name in reads(node)}
     known = {name: scope.peek(scope.tensors[name]) for name in types}
-    known |= {name: scope.opaque[name].value for name in types if name in scope.opaque}
+    known |= {name: scope.other_values[name] for name in types if name in scope.other_values}
     values = {
         name: numpy_helper.from_array(value)
         for name, value in known.items()

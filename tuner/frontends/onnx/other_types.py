@@ -1,4 +1,4 @@
-"""Folds nodes on constants of types that fusetune lacks, such as the doubles in an exporter's shape arithmetic."""
+"""Folds nodes on constants of types that no kernel computes in, such as an exporter's doubles."""
 
 from collections.abc import Sequence
 from math import prod
@@ -12,10 +12,11 @@ from tuner.errors import InputError
 from tuner.frontends.onnx.converters import CONVERTERS
 from tuner.frontends.onnx.inference import infer
 from tuner.frontends.onnx.protos import DEFAULT_DOMAINS, DTYPES, Opsets, array_of, declared_shape
-from tuner.frontends.onnx.scope import Opaque, Scope
+from tuner.frontends.onnx.scope import Scope
+from tuner.frontends.onnx.support import lack_in_operand
 from tuner.frontends.onnx.widening import Named, between_casts
 from tuner.graph.operators.rules import checked_shape
-from tuner.graph.tensor import Array, DType
+from tuner.graph.tensor import COMPUTED, Array, DType
 
 _SLOW = ("AveragePool", "Conv", "Einsum", "LRN", "MaxPool", "Resize", "Upsample")
 """Their work can be far more than their tensors' sizes, and ONNX's evaluator does much of it in Python."""
@@ -25,8 +26,9 @@ def fold(node: onnx.NodeProto, opsets: Opsets, scope: Scope) -> bool:
     """Makes its results constants, if its operands are known. Says whether it did."""
     if node.domain not in DEFAULT_DOMAINS or node.op_type not in CONVERTERS or node.op_type in _SLOW:
         return False
-    operands = {name: _value(node, name, scope) for name in filter(None, node.input)}
-    if any(value is None for value in operands.values()) or not (types := infer(node, opsets, scope)):
+    if not all(_is_known(node, name, scope) for name in filter(None, node.input)):
+        return False
+    if not (types := infer(node, opsets, scope)):
         return False
     for name in filter(None, node.output):
         declared = types.get(name, onnx.TypeProto())
@@ -36,30 +38,42 @@ def fold(node: onnx.NodeProto, opsets: Opsets, scope: Scope) -> bool:
             return False
         scope.folding.reserve(prod(checked_shape(sizes)) * helper.tensor_dtype_to_np_dtype(code).itemsize)
 
+    operands = {name: _value(node, name, scope) for name in filter(None, node.input)}
     for name, value in zip(filter(None, node.output), _results(node, opsets, operands, scope), strict=True):
         code = types[name].tensor_type.elem_type
         value = np.asarray(value, helper.tensor_dtype_to_np_dtype(code))
-        if code in DTYPES:
+        if DTYPES.get(code) in COMPUTED:
             scope.constant(name, value, folded=True)
         else:
-            scope.opaque_constant(name, code, value.shape, value)
+            scope.other_constant(name, code, value.shape, value)
     return True
 
 
 def with_float_exponent(name: str, node: onnx.NodeProto, scope: Scope) -> Sequence[Named]:
     """`Pow` alone may mix types, so a constant exponent of any type can be cast."""
-    match node.op_type, [scope.opaque.get(each) for each in node.input]:
-        case "Pow", [None, Opaque(value=np.ndarray())] if node.domain in DEFAULT_DOMAINS:
-            return between_casts(name, node, scope, {node.input[1]: DType.FLOAT32}, {})
+    match node.op_type, list(node.input):
+        case "Pow", [base, exponent] if node.domain in DEFAULT_DOMAINS and exponent in scope.other_values:
+            if not lack_in_operand(base, scope):
+                return between_casts(name, node, scope, {exponent: DType.FLOAT32}, {})
     return []
 
 
-def _value(node: onnx.NodeProto, name: str, scope: Scope) -> Array | None:
-    if name in scope.opaque:
-        return scope.opaque[name].value
-    if node.op_type == "CastLike" and name != node.input[0]:  # only its type counts
-        return np.zeros((), scope.tensors[name].dtype.numpy)
-    return None if scope.peek(tensor := scope.tensors[name]) is None else scope.literal(tensor)
+def _is_known(node: onnx.NodeProto, name: str, scope: Scope) -> bool:
+    if name in scope.other_values or name in scope.opaque:
+        return name in scope.other_values
+    return _is_only_a_type(node, name) or scope.peek(scope.tensors[name]) is not None
+
+
+def _value(node: onnx.NodeProto, name: str, scope: Scope) -> Array:
+    if name in scope.other_values:
+        scope.consulted.add(name)
+        return scope.other_values[name]
+    tensor = scope.tensors[name]
+    return np.zeros((), tensor.dtype.numpy) if _is_only_a_type(node, name) else scope.literal(tensor)
+
+
+def _is_only_a_type(node: onnx.NodeProto, name: str) -> bool:
+    return node.op_type == "CastLike" and name != node.input[0]
 
 
 def _results(node: onnx.NodeProto, opsets: Opsets, operands: dict[str, Any], scope: Scope) -> Any:

@@ -11,7 +11,7 @@ from onnx import numpy_helper
 from tuner.errors import InputError
 from tuner.frontends.folding import Folding
 from tuner.graph.operators.rules import checked_shape
-from tuner.graph.tensor import Array, DType
+from tuner.graph.tensor import COMPUTED, Array, DType
 
 DTYPES: dict[int, DType] = {
     onnx.TensorProto.FLOAT: DType.FLOAT32,
@@ -24,6 +24,9 @@ DTYPES: dict[int, DType] = {
     onnx.TensorProto.INT8: DType.INT8,
     onnx.TensorProto.UINT16: DType.UINT16,
     onnx.TensorProto.INT16: DType.INT16,
+    onnx.TensorProto.DOUBLE: DType.FLOAT64,
+    onnx.TensorProto.UINT32: DType.UINT32,
+    onnx.TensorProto.UINT64: DType.UINT64,
 }
 CODES = {dtype: code for code, dtype in DTYPES.items()}
 
@@ -85,7 +88,7 @@ def lack_in_type(declared: onnx.TypeProto) -> str | None:
 
 
 def type_name(code: int) -> str:
-    if code in DTYPES:
+    if DTYPES.get(code) in COMPUTED:
         return DTYPES[code]
     known = code in onnx.TensorProto.DataType.values()
     return onnx.TensorProto.DataType.Name(code).lower() if known else f"number {code}"

@@ -33,7 +33,7 @@ from tuner.graph.builder import GraphBuilder, blaming, listing, some
 from tuner.graph.foreign import lacks
 from tuner.graph.graph import Graph
 from tuner.graph.operators.rules import checked_shape
-from tuner.graph.tensor import Array
+from tuner.graph.tensor import COMPUTED, Array
 
 _WEIGHTED = ("BatchNormalization", "Conv", "Gemm", "MatMul")
 _STALE_OUTPUTS_SHOWN = 8
@@ -130,19 +130,19 @@ def _declare_inputs(graph: onnx.GraphProto, constants: Set[str], scope: Scope, b
 
 def _declare_initializers(tensors: Iterable[onnx.TensorProto], scope: Scope, bindings: Bindings) -> None:
     for tensor in tensors:
-        if tensor.data_type in DTYPES:
+        if DTYPES.get(tensor.data_type) in COMPUTED:
             value = bindings.value(tensor.name, tensor.dims, DTYPES[tensor.data_type])
             with blaming(f"initializer {tensor.name!r}"):
                 value = array_of(tensor, scope.folder) if value is None else value
             scope.constant(tensor.name, value)
         else:
-            scope.opaque_constant(
+            scope.other_constant(
                 tensor.name, tensor.data_type, tensor.dims, _other_value(tensor, scope, bindings)
             )
 
 
 def _other_value(tensor: onnx.TensorProto, scope: Scope, bindings: Bindings) -> Array | None:
-    """Of an initializer whose type fusetune lacks. Foreign nodes do without it."""
+    """Of an initializer on whose type no kernel computes. Foreign nodes do without it."""
     value = bindings.other_value(tensor.name, tensor.dims)
     with suppress(InputError, KeyError):
         value = array_of(tensor, scope.folder) if value is None else value

@@ -10,7 +10,7 @@ import onnx
 from onnx import helper
 
 from tuner.frontends.folding import Folding
-from tuner.frontends.onnx.protos import CODES, type_name
+from tuner.frontends.onnx.protos import CODES, DTYPES, type_name
 from tuner.graph.builder import GraphBuilder
 from tuner.graph.graph import Operation
 from tuner.graph.tensor import Array, DType, Scalar, Tensor
@@ -26,8 +26,6 @@ class Opaque(NamedTuple):
 
     type: onnx.TypeProto
     lack: str
-    value: Array | None = None
-    """Of a constant, so that nodes on constants alone can be folded."""
 
 
 class Scope:
@@ -43,6 +41,8 @@ class Scope:
         self.folding = Folding()
         self.tensors: dict[str, Tensor] = {}
         self.opaque: dict[str, Opaque] = {}
+        self.other_values: dict[str, Array] = {}
+        """Of the constants on whose types no kernel computes, so that nodes on constants alone can be folded."""
         self.weights: set[str] = set()
         """The names that products and batch norms take for their parameters."""
         self.consulted: set[str] = set()
@@ -84,9 +84,14 @@ class Scope:
         self.opaque[name] = opaque
         return Tensor(name, (0,), DType.BOOL)
 
-    def opaque_constant(self, name: str, code: int, shape: Sequence[int], value: Array | None) -> None:
+    def other_constant(self, name: str, code: int, shape: Sequence[int], value: Array | None) -> None:
+        if value is not None:
+            self.other_values[name] = value
+            if code in DTYPES:
+                self.enter(self.builder.constant(name, value, dtype=DTYPES[code]), value)
+                return
         declared = helper.make_tensor_type_proto(code, shape)
-        empty = self.stand_in(name, Opaque(declared, f"type {type_name(code)}", value))
+        empty = self.stand_in(name, Opaque(declared, f"type {type_name(code)}"))
         self.enter(self.builder.constant(name, shape=empty.shape, dtype=empty.dtype))
 
     def type_of(self, name: str) -> onnx.TypeProto:
@@ -142,7 +147,8 @@ class Scope:
             self._foresee(operation)
             return [self.enter(tensor) for tensor in self.builder.include(operation)]
         results = self.folding.results(operation, map(self.literal, operation.inputs))
-        return [self.constant(output, value, folded=True) for output, value in results.items()]
+        constants = [self.builder.constant(t.name, results[t.name], dtype=t.dtype) for t in operation.outputs]
+        return [self.enter(tensor, results[tensor.name], folded=True) for tensor in constants]
 
     def _foresee(self, operation: Operation) -> None:
         """Keeps the results of an operation that is not folded: the scales of a resize look like weights."""

@@ -4,8 +4,9 @@ import onnx
 
 from tuner.frontends.onnx.bodies import DEFINED_BY_ONNX
 from tuner.frontends.onnx.converters import CONVERTERS
-from tuner.frontends.onnx.protos import DEFAULT_DOMAINS, DTYPES, OLDEST_OPSET, Opsets, type_name
+from tuner.frontends.onnx.protos import CODES, DEFAULT_DOMAINS, DTYPES, OLDEST_OPSET, Opsets, type_name
 from tuner.frontends.onnx.scope import Scope
+from tuner.graph.tensor import COMPUTED
 
 OPERATORS = frozenset([*CONVERTERS, *DEFINED_BY_ONNX, "If"])
 
@@ -15,6 +16,11 @@ _FORERUNNERS = {
     "ThresholdedRelu": ("ThresholdedRelu", 10),
 }
 """What ONNX Runtime reads and writes at any opset, each with the standard's name for it and its first opset."""
+_CARRYING = {
+    *("Cast", "CastLike", "Concat", "DepthToSpace", "Expand", "Flatten", "Gather", "GatherElements"),
+    *("GatherND", "Identity", "Pad", "Reshape", "Shape", "Size", "Slice", "SpaceToDepth", "Split"),
+    *("Squeeze", "Tile", "Transpose", "Trilu", "Unsqueeze", "Where"),
+}
 _IDLE_OPERANDS = (("Dropout", 1), ("Resize", 1))
 """The ratio and the region to crop. No mode that is read uses them, so they may have any type."""
 
@@ -43,8 +49,8 @@ def lack_of(node: onnx.NodeProto, opset: int, scope: Scope) -> str | None:
     if opset < OLDEST_OPSET and onnx.defs.get_schema(node.op_type, OLDEST_OPSET).since_version > opset:
         return f"operator {node.op_type!r} as it was before opset {OLDEST_OPSET} (the model's is {opset})"
     for position, name in enumerate(node.input):
-        if name in scope.opaque and (node.op_type, position) not in _IDLE_OPERANDS:
-            return scope.opaque[name].lack
+        if name and (node.op_type, position) not in _IDLE_OPERANDS and (lack := lack_in_operand(name, scope)):
+            return lack
     for attribute in node.attribute:
         if attribute.name in ("to", "softmax_precision") and attribute.type == onnx.AttributeProto.INT:
             code = attribute.i
@@ -52,6 +58,22 @@ def lack_of(node: onnx.NodeProto, opset: int, scope: Scope) -> str | None:
             code = attribute.t.data_type
         else:
             continue
-        if code not in DTYPES:
+        if DTYPES.get(code) not in COMPUTED:
             return f"type {type_name(code)}"
     return None
+
+
+def lack_in_operand(name: str, scope: Scope) -> str | None:
+    if name in scope.opaque:
+        return scope.opaque[name].lack
+    dtype = scope.tensors[name].dtype
+    return None if dtype in COMPUTED else f"type {type_name(CODES[dtype])}"
+
+
+def only_carries(node: onnx.NodeProto, scope: Scope) -> bool:
+    """Whether it does no arithmetic, and all its types are ours."""
+    return (
+        node.op_type in _CARRYING
+        and scope.opaque.keys().isdisjoint(node.input)
+        and all(each.i in DTYPES for each in node.attribute if each.name == "to")
+    )

@@ -15,7 +15,7 @@ from tuner.frontends.onnx.node import Node
 from tuner.frontends.onnx.other_types import fold, with_float_exponent
 from tuner.frontends.onnx.protos import Opsets, reads
 from tuner.frontends.onnx.scope import Opaque, Scope
-from tuner.frontends.onnx.support import lack_of, standardized
+from tuner.frontends.onnx.support import lack_of, only_carries, standardized
 from tuner.frontends.onnx.widening import Named, between_casts
 from tuner.frontends.order import Wiring, dependency_order
 from tuner.graph.builder import blaming, some
@@ -74,15 +74,18 @@ class Translation:
         if function := self._functions.called_by(proto):
             return Body.of_function(function, opsets)
         proto, opsets = standardized(proto, opsets, self._scope)
-        if not (lack := lack_of(proto, opsets[""], self._scope)):
+        if (lack := lack_of(proto, opsets[""], self._scope)) and lack.startswith("type "):
+            if fold(proto, opsets, self._scope):
+                return None
+            if only_carries(proto, self._scope):
+                lack = None
+        if not lack:
             try:
                 return self._convert(Node(proto, name, opsets[""], self._scope), proto, opsets)
             except UnsupportedError as error:
                 if infer(proto, opsets, self._scope) is None:  # then the fault is the model's
                     raise
                 lack = f"operator {proto.op_type!r} ({error})"
-        elif lack.startswith("type ") and fold(proto, opsets, self._scope):
-            return None
         self._add_foreign(name, proto, opsets, lack)
         return None
 

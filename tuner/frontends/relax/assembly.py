@@ -14,7 +14,7 @@ from tuner.frontends.relax.script import PlacedError
 from tuner.frontends.relax.types import TensorType, Type
 from tuner.graph.builder import GraphBuilder, blaming, some
 from tuner.graph.graph import Graph, Operation
-from tuner.graph.tensor import Array, DType, Tensor
+from tuner.graph.tensor import COMPUTED, Array, Tensor
 
 _STEPS_PER_NODE = 4
 """Functions that compute nothing, and tuples of tuples, can still take exponentially long to expand."""
@@ -71,7 +71,7 @@ class Assembly:
 
     def literal(self, name: str, value: Array) -> Tensor | Array:
         """One number, however far it is broadcast, takes no memory. An array of another type can only be cast."""
-        if value.dtype.name not in set(DType):
+        if value.dtype.name not in COMPUTED:
             return value
         if value.size and not any(value.strides):
             return self.builder.constant(name, value[(0,) * value.ndim], shape=value.shape)
@@ -103,7 +103,7 @@ class Assembly:
         if not isinstance(value, Omitted):
             return value
         if value not in self._constants and (given := self.bindings.peek(value.name)) is not None:
-            if given.dtype.name not in set(DType):
+            if given.dtype.name not in COMPUTED:
                 return self.bindings.other_value(value.name, given.shape)
             return self.constant(value, Inferred(given.shape), given.dtype.name)
         return self._constants.get(value, value)

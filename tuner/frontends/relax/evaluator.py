@@ -12,7 +12,7 @@ from tuner.frontends.relax.scalars import intrinsic
 from tuner.frontends.relax.script import PlacedError, Script, called, dotted, parse_python
 from tuner.frontends.relax.types import ScalarType, ShapeType, Size, TensorType, Type
 from tuner.frontends.relax.vocabulary import misspelt_intrinsic
-from tuner.graph.tensor import DType, Tensor
+from tuner.graph.tensor import COMPUTED, Tensor
 
 N = TypeVar("N", ast.expr, ast.stmt)
 T = TypeVar("T")
@@ -42,7 +42,7 @@ _OPERATORS: dict[type[ast.AST], str] = {
     ast.NotEq: "ne",
 }
 _NAMED_VALUES = {"inf": math.inf, "nan": math.nan, "pi": math.pi} | {
-    dtype.value: dtype.value for dtype in DType
+    dtype.value: dtype.value for dtype in COMPUTED
 }
 WRAPPERS = ("meta_var", "prim_value", "PrimValue", "shape", "ShapeExpr", "str", "dtype", "DataType")
 
@@ -187,7 +187,7 @@ class Evaluator:
 
     def tensor_type(self, given: list[ast.expr], named: dict[str | None, ast.expr]) -> TensorType:
         arguments = dict(zip(("shape", "dtype"), given, strict=False)) | named
-        if isinstance(first := arguments.get("shape"), ast.Constant) and first.value in list(DType):
+        if isinstance(first := arguments.get("shape"), ast.Constant) and first.value in COMPUTED:
             return TensorType(None, self.value(first))
         dtype = self.value(arguments["dtype"]) if "dtype" in arguments else None
         if not isinstance(dtype, str | None):

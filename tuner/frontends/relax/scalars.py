@@ -13,7 +13,7 @@ from tuner.graph.expr import Apply, Const, Expr, Position, Within, apply, const,
 from tuner.graph.index import Index, as_index
 from tuner.graph.operators import activations, arithmetic, logic
 from tuner.graph.primitives import PRIMITIVES
-from tuner.graph.tensor import DType
+from tuner.graph.tensor import COMPUTED, DType
 
 Value = bool | int | float | Index | Expr
 
@@ -25,13 +25,13 @@ _FLOAT_FUNCTIONS = (
 def element_type(name: object) -> DType:
     if not isinstance(name, str):
         raise InputError('a type must be a name, such as "float32"')
-    if name not in list(DType):
+    if name not in COMPUTED:
         raise lacking(name)
     return DType(name)
 
 
 def lacking(name: str) -> InputError:
-    return InputError(f"type {name} is not supported; use {', '.join(DType)}")
+    return InputError(f"type {name} is not supported; use {', '.join(COMPUTED)}")
 
 
 def inner_type(name: str | None) -> DType:
@@ -255,7 +255,7 @@ _FLOATS = {name: _of_a_float(name) for name in (*_FLOAT_FUNCTIONS.split(), "roun
 
 INTRINSICS: dict[str, Callable[..., Value]] = {
     **_FLOATS,
-    **{name: partial(_cast, name) for name in (*DType, "float64")},
+    **{name: partial(_cast, name) for name in (*COMPUTED, "float64")},
     "add": _add,
     "sub": _sub,
     "mul": _binary(operator.mul, operator.mul, _scaled),
@@ -342,5 +342,5 @@ def intrinsic(name: str, *arguments: object) -> Value:
     raise InputError(f"{name!r} cannot take these arguments")
 
 
-_TAKING_TEXT = {*DType, "float64", "float", "cast", "astype", "intimm", "floatimm"}
+_TAKING_TEXT = {*COMPUTED, "float64", "float", "cast", "astype", "intimm", "floatimm"}
 _TAKING_TEXT |= {"min_value", "max_value", "infinity"}

@@ -16,7 +16,7 @@ from tuner.graph.operators.logic import converted
 from tuner.graph.operators.registry import Operator
 from tuner.graph.operators.rules import INTEGERS, MAX_RANK, check_types, describe
 from tuner.graph.stage import Kind
-from tuner.graph.tensor import Array, DType, Scalar, Tensor
+from tuner.graph.tensor import COMPUTED, Array, DType, Scalar, Tensor
 
 Tensors = tuple[Tensor, ...]
 Result = Tensor | Tensors | Array
@@ -75,6 +75,6 @@ def converter(
 
 
 def element_type(name: str) -> DType:
-    if name not in set(DType):
+    if name not in COMPUTED:
         raise UnsupportedError(f"type {name}")
     return DType(name)

@@ -19,7 +19,7 @@ from tuner.frontends.relay.syntax import Fault, TensorType, Type
 from tuner.graph.builder import GraphBuilder
 from tuner.graph.graph import Operation
 from tuner.graph.operators.registry import Operator
-from tuner.graph.tensor import DType, Tensor
+from tuner.graph.tensor import COMPUTED, DType, Tensor
 
 FAMILIES = (arithmetic, movement, layers)
 """Importing one registers its converters."""
@@ -55,7 +55,7 @@ class Conversion:
             case Application() if node.operator in ANNOTATIONS and len(operands) == 1:
                 self._values[node] = operands[0]
             case Application(operator="cast", operands=[Input() | Constant() as source]) if (
-                source in self._sources.others and node.attributes.get("dtype") in list(DType)
+                source in self._sources.others and node.attributes.get("dtype") in COMPUTED
             ):
                 with _blaming(node):
                     self._values[node] = self._sources.cast(
@@ -105,7 +105,7 @@ class Conversion:
         if not isinstance(value, Application):
             return self._sources.infer(value, shape, dtype or DType.FLOAT32)
         if self._values[value] is value:
-            if isinstance(printed := value.type, TensorType) and printed.dtype in set(DType):
+            if isinstance(printed := value.type, TensorType) and printed.dtype in COMPUTED:
                 shape = [size if isinstance(size, int) else None for size in printed.shape]
                 dtype = DType(printed.dtype)
             with _blaming(value):
@@ -200,7 +200,7 @@ class Conversion:
         )
         outputs = []
         for name, type in zip(names, types, strict=True):
-            if not isinstance(type, TensorType) or type.dtype not in set(DType):
+            if not isinstance(type, TensorType) or type.dtype not in COMPUTED:
                 raise UnsupportedError(lack)
             outputs.append(Tensor(name, tuple(self._sources.sizes(name, type)), DType(type.dtype)))
         results = self._builder.foreign(node.name, lack, list(self._leaves(*operands)), outputs)

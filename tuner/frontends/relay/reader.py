@@ -24,7 +24,7 @@ from tuner.frontends.relay.vocabulary import VOCABULARY
 from tuner.graph.builder import GraphBuilder, listing, some
 from tuner.graph.graph import Graph
 from tuner.graph.operators.registry import Operator
-from tuner.graph.tensor import DType
+from tuner.graph.tensor import COMPUTED
 
 _DAMAGE = {
     "joined lines that were wrapped": re.compile(
@@ -120,7 +120,7 @@ def _unsupported(program: Program, position: int, lack: str) -> Fault:
         elif node.operator not in CONVERTERS and node.operator not in ANNOTATIONS:
             users[f"operator {node.operator!r}"].append(node.name)
     advice = (
-        f"the rest could be tuned if the results were of {', '.join(DType)}"
+        f"the rest could be tuned if the results were of {', '.join(COMPUTED)}"
         if stop.type
         else "to tune the rest, print the module after InferType"
     )

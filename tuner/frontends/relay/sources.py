@@ -7,7 +7,7 @@ from tuner.frontends.folding import Folding
 from tuner.frontends.relay.nodes import Constant, Input
 from tuner.frontends.relay.syntax import Fault, TensorType
 from tuner.graph.builder import GraphBuilder
-from tuner.graph.tensor import Array, DType, Tensor
+from tuner.graph.tensor import COMPUTED, Array, DType, Tensor
 
 Source = Input | Constant
 
@@ -30,7 +30,7 @@ class Sources:
         types = {source: type for source in sources if (type := self._type_of(source))}
         self._bindings.require_dims([(each.name, symbolic(type)) for each, type in types.items()])
         for source, type in types.items():
-            if type.dtype in set(DType) or (isinstance(source, Input) and self._value_of(source) is None):
+            if type.dtype in COMPUTED or (isinstance(source, Input) and self._value_of(source) is None):
                 self._declare(source, type)
             else:
                 self.others[source] = type
@@ -80,7 +80,7 @@ class Sources:
         return self._stored.get(source.index) if given is None and isinstance(source, Constant) else given
 
     def _declare(self, source: Source, type: TensorType) -> Tensor:
-        if type.dtype not in set(DType):
+        if type.dtype not in COMPUTED:
             raise _lack(source, type)
         name, shape, dtype = source.name, self.sizes(source.name, type), DType(type.dtype)
         value = self._value_of(source)
@@ -101,7 +101,7 @@ def symbolic(type: TensorType) -> list[int | str]:
 
 def _lack(source: Source, type: TensorType) -> Fault:
     return Fault(
-        source.at, f"{source.name!r} is {type.dtype}, which is not supported; use {', '.join(DType)}"
+        source.at, f"{source.name!r} is {type.dtype}, which is not supported; use {', '.join(COMPUTED)}"
     )
 
 

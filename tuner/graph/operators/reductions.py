@@ -11,10 +11,10 @@ from tuner.graph.expr import Expr, apply, const, load, select
 from tuner.graph.operators.arithmetic import quotient
 from tuner.graph.operators.draft import At, Draft, Formula
 from tuner.graph.operators.registry import Meaning, operator
-from tuner.graph.operators.rules import ANY, FLOATS, NUMBERS, Dimensions, check_types, dimensions
+from tuner.graph.operators.rules import FLOATS, NUMBERS, Dimensions, check_types, dimensions
 from tuner.graph.reduction import Monoid, reduce
 from tuner.graph.stage import Kind, axes_over
-from tuner.graph.tensor import Array, DType, Shape, Tensor
+from tuner.graph.tensor import COMPUTED, Array, DType, Shape, Tensor
 
 Reduced = tuple[int, ...]
 
@@ -133,12 +133,12 @@ def prod(fold: Fold, x: Tensor, length: int) -> Expr:
     return fold("mul")
 
 
-@reduction(ANY, row_maxima)
+@reduction(COMPUTED, row_maxima)
 def max_(fold: Fold, x: Tensor, length: int) -> Expr:
     return fold("or" if x.dtype is DType.BOOL else "max")
 
 
-@reduction(ANY, _row_minima)
+@reduction(COMPUTED, _row_minima)
 def min_(fold: Fold, x: Tensor, length: int) -> Expr:
     return fold("and" if x.dtype is DType.BOOL else "min")
 

@@ -7,7 +7,7 @@ from math import prod
 from tuner.errors import InputError, UnsupportedError
 from tuner.graph.expr import Expr, load
 from tuner.graph.index import Index
-from tuner.graph.tensor import DType, Shape, Tensor
+from tuner.graph.tensor import COMPUTED, DType, Shape, Tensor
 
 PRIVATE = "\N{PROPORTION}"
 """In the name of every tensor that the user did not name, and refused in the names that users give."""
@@ -18,7 +18,7 @@ MAX_ELEMENTS = 2**48
 
 FLOATS = (DType.FLOAT32, DType.FLOAT16, DType.BFLOAT16)
 WIDE_INTEGERS = (DType.INT32, DType.INT64)
-INTEGERS = tuple(dtype for dtype in DType if dtype.is_integer)
+INTEGERS = tuple(dtype for dtype in COMPUTED if dtype.is_integer)
 NUMBERS = (*FLOATS, *INTEGERS)
 BITS = (*INTEGERS, DType.BOOL)
 ANY = tuple(DType)
