@@ -172,3 +172,17 @@ def test_the_floor_of_a_long_sum_may_fall_either_way_only_where_rounding_can_tip
     assert mismatch(np.floor(total).ravel(), sample.value(output))
     assert sample.fault(output, np.floor(total).ravel()) is None
     assert sample.fault(output, np.floor(total + 0.1).ravel())
+
+
+@pytest.mark.parametrize("steps", [2, 4])
+def test_one_ill_conditioned_number_is_not_at_the_mercy_of_one_draw(steps):
+    def define(g, x):
+        mean = g.add("sum", x)
+        for factor in [1 / 1024, *[1.0] * (steps - 2)]:
+            mean = g.add("mul", mean, factor)
+        return g.add("mean", g.add("sub", x, mean))
+
+    sample, output = sample_of(define, ("x", [1024]))
+    _, negative, _ = sample.with_hostile
+    assert negative.fault(output, np.float32([1e-5])) is None
+    assert negative.fault(output, np.float32([1e-3]))

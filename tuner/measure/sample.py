@@ -25,6 +25,8 @@ _ROUNDING = 2.0**-22
 """The relative error that an operation in float32 may have: a few units in the last place."""
 _ROUNDING_OF_SUMS = 2.0**-18
 """Allowed before a step, or rounding to a half type, where a float32 sum's error can decide which way it goes."""
+_FEW_ELEMENTS = 16
+"""In so few, the pushes of one run may all cancel by luck, with no others to show what is usual."""
 _ILL_CONDITIONED_HALVES = 0.1
 """Rounding to half types moves every result. Beyond this share of its size, the user should hear of it."""
 
@@ -148,7 +150,8 @@ class Sample:
 
     def _whole_slack(self, tensor: Tensor) -> Slack:
         if tensor not in self._slack:
-            slack = self._spread(tensor, self._rounded)
+            more = self._rounded_otherwise if tensor.elements <= _FEW_ELEMENTS else []
+            slack = self._spread(tensor, [*self._rounded, *more])
             self._slack[tensor] = slack | self._slack_of_halves(tensor) if self._rounds_to_halves else slack
         return self._slack[tensor]
 
@@ -166,8 +169,12 @@ class Sample:
         runs = [self._run(np.float32), self._disturbed(1), self._disturbed(-1)]
         return [*runs, self._run(np.float64, _flushed)] if self._flushes else runs
 
-    def _disturbed(self, direction: int) -> _Reference:
-        push = _pushing(direction, self._float32_error)
+    @cached_property
+    def _rounded_otherwise(self) -> list[_Reference]:
+        return [self._disturbed(1, seed) for seed in range(3, 8)]
+
+    def _disturbed(self, direction: int, seed: int = 2) -> _Reference:
+        push = _pushing(direction, self._float32_error, seed)
         arguments = (
             t for t in (*self.flow.graph.inputs, *self.flow.graph.constants) if t.dtype is DType.FLOAT32
         )
@@ -192,9 +199,9 @@ class Sample:
         return _Reference(self.flow, self.feeds, precision, disturb)
 
 
-def _pushing(direction: int, error: Disturbance) -> Disturbance:
+def _pushing(direction: int, error: Disturbance, seed: int = 2) -> Disturbance:
     """Each finite element goes up or down at random, by its `error`. The other direction mirrors it."""
-    random = np.random.default_rng(2)
+    random = np.random.default_rng(seed)
 
     def push(value: Array, tensor: Tensor) -> Array:
         signs = random.integers(0, 2, np.shape(value), np.int8) * 2 - 1
