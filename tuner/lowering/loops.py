@@ -204,9 +204,8 @@ class _LoopWriter:
             self._amend([column(tile, at) for tile, at in points if tile.amended])
             points = [(tile, at) for tile, at in points if not tile.amended]
             self._prepare([part for _, at in points for part in at.body])
-            if all(
-                isinstance(tile.value, Case) for tile, _ in points
-            ):  # what one's cases share fills the registers
+            # What the cases of one tile share fills the registers, so such tiles go one after the other.
+            if all(isinstance(tile.value, Case) for tile, _ in points):
                 points.sort(key=lambda point: tiles.index(point[0]))
             self._fold([(tile, at.value) for tile, at in points if isinstance(at.value, Folding)])
             self._store([column(tile, at) for tile, at in points if not isinstance(at.value, Folding)])

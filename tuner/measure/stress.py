@@ -77,10 +77,8 @@ class Stress:
         self._judged: dict[Tensor, tuple[Shape, Box, Array, Array]] = {}
         for part in corner:
             stage, tensor = part.stage, part.stage.output
-            may_be_rewritten = tensor not in kernel.sensitive and any(
-                weighted_sums(kernel.definitions[tensor])
-            )
-            bound = error_bound(stage.body, bounds, exact_sums=not may_be_rewritten)
+            is_weighted = any(weighted_sums(kernel.definitions[tensor]))  # and so may be rewritten
+            bound = error_bound(stage.body, bounds, exact_sums=tensor in kernel.sensitive or not is_weighted)
             of_bound = Tensor(f"{tensor.name} bound", tensor.shape, DType.FLOAT32)
             if bound is not EXACT:
                 bounds[tensor] = of_bound
