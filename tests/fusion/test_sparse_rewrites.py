@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from tests.kernels import DEVICE, GPUS, program_of_call, run
+from tests.kernels import DEVICE, GPUS, on_each_cpu, program_of_call, run
 from tests.sparse_graphs import normal, pruned, pruned_layer, sparse_arguments, sparse_layer
 from tuner.fusion.dataflow import Dataflow
 from tuner.fusion.rewrites import forms
@@ -208,3 +208,10 @@ def test_keys_stay_the_same_so_that_logs_keep_their_worth():
         "d583fdf5cce8eccfa82413f3e7f8fd5c",
         "77be6fafdea48c74395b79c6dd22c2d5",
     )
+
+
+@on_each_cpu
+def test_the_guard_does_not_keep_threads_from_dividing_the_outputs(cpu):
+    kernel = fused_call(product("dense", (16, 256), pruned(2048, 256, density=0.05))).kernel
+    first, *_ = space_of(kernel, cpu.model_copy(update={"threads": 2})).starts_of(("sparse/1",))
+    assert first.workload.threads == 2

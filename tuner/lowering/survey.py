@@ -5,9 +5,9 @@ from functools import cached_property
 from math import prod
 
 from tuner.fusion.kernel import Kernel
-from tuner.graph.expr import Case, Load, Lookup, Within, find_usual, is_usual
+from tuner.graph.expr import Case, Guarded, Load, Lookup, Within, is_usual
 from tuner.graph.index import Axis
-from tuner.graph.node import find, postorder
+from tuner.graph.node import Node, find, postorder, rewrite
 from tuner.graph.reduction import Loop, Nest, Reduce
 from tuner.lowering.contraction import Contraction, products_in, range_periods, read_once
 from tuner.lowering.inline import inline
@@ -22,13 +22,13 @@ _WIDEST_VECTOR = 16
 
 
 class Survey:
-    """Of the kernel with every stage inlined."""
+    """Of the kernel with every stage inlined, and without its guards, whose tests are cheap to repeat."""
 
     def __init__(self, kernel: Kernel) -> None:
         self.kernel, self.axes = kernel, outline(kernel).axes
-        self.stores = find(Store, name_inner_axes(Each((), outline(kernel).inlined)))
-        self.reductions = find_usual(Reduce, *self.stores)
-        self.loads = sorted(find_usual(Load, *self.stores), key=lambda read: -read.tensor.elements)
+        self.stores = find(Store, name_inner_axes(rewrite(Each((), outline(kernel).inlined), _unguarded)))
+        self.reductions = find(Reduce, *self.stores)
+        self.loads = sorted(find(Load, *self.stores), key=lambda read: -read.tensor.elements)
         """Largest first."""
         self.gathers, self.has_guards = bool(find(Lookup, *self.stores)), bool(find(Within, *self.stores))
         self.has_running_reduction = any(len(reduce.results) > 1 for reduce in self.reductions)
@@ -126,6 +126,10 @@ class Siblings:
             if awaits_steps(part):
                 found.setdefault(part.loops, ({}, path))[0][part] = None
         return [siblings for nests, path in found.values() if (siblings := Siblings(list(nests), path)).loops]
+
+
+def _unguarded(part: Node) -> Node:
+    return part.value if isinstance(part, Guarded) else part
 
 
 def names(axes: Iterable[Axis]) -> tuple[str, ...]:
