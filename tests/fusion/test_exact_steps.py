@@ -92,6 +92,7 @@ def test_powers_of_a_number_are_exact_where_they_can_be():
 
 def test_the_report_says_what_a_step_rules_out():
     g = GraphBuilder("graph")
-    y = g.add("conv2d", g.input("x", (1, 16, 14, 14)), g.constant("w", normal(16, 16, 3, 3)), name="conv")
+    squares = g.add("square", g.input("x", (1, 16, 14, 14)))
+    y = g.add("conv2d", squares, g.constant("w", normal(16, 16, 3, 3)), name="conv")
     (note,) = tuner.predict(g.finish(g.add("argmax", y, axis=1))).notes
-    assert note.startswith("'conv' cannot run in Winograd's form")
+    assert note.startswith("'conv' cannot be computed in Winograd's form")

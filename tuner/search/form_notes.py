@@ -35,11 +35,15 @@ def exactness_notes(calls: Iterable[Call]) -> list[str]:
     def loses_winograd(kernel: Kernel) -> bool:
         return winograd_saving(kernel) < winograd_saving(replace(kernel, sensitive=frozenset()))
 
-    if not (
-        names := [call.covers[0] for call in calls if call.kernel.sensitive and loses_winograd(call.kernel)]
-    ):
+    names = [
+        tensor.name
+        for call in calls
+        for tensor, wired in zip(call.computes, call.kernel.wiring, strict=True)
+        if wired.output in call.kernel.sensitive and loses_winograd(call.kernel)
+    ]
+    if not names:
         return []
     return [
-        f"{some(names)} cannot run in Winograd's form, as the results go on to a step, such as a floor, a comparison "
-        "or an argmax, which their last bits could decide"
+        f"{some(names)} cannot be computed in Winograd's form, whose last bits could decide a later step, such as a "
+        "floor, a comparison, an argmax or a square root of 0"
     ]
