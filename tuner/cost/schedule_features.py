@@ -5,6 +5,7 @@ from math import ceil, log2, prod
 from statistics import fmean
 from typing import NamedTuple
 
+from tuner.fusion.rewrites.sparse import is_sparse
 from tuner.graph.tensor import Tensor
 from tuner.lowering.busy_loops import BusyLoop
 from tuner.lowering.space import Draft
@@ -151,7 +152,7 @@ def schedule_features(draft: Draft, device: Device) -> ScheduleFeatures:
             schedule.prefetch,
             schedule.peel,
             bool(schedule.packed),
-            any(name.startswith("sparse") for name in schedule.rewrites),
+            is_sparse(schedule.rewrites),
             any(name.startswith("online") for name in schedule.rewrites),
             bool(kernel.bulk),
             draft.is_start,

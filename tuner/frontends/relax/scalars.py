@@ -297,7 +297,7 @@ INTRINSICS: dict[str, Callable[..., Value]] = {
     "sigmoid": _composed(activations.sigmoid),
     "isnan": _composed(logic.isnan),
     "isinf": _composed(logic.isinf),
-    "isfinite": _composed(lambda x: apply("lt", apply("abs", x), math.inf)),
+    "isfinite": _composed(expr.is_finite),
     "select": select,
     "if_then_else": select,
     "cast": lambda a, b: _cast(b, a) if isinstance(b, str) else _cast(a, b),  # T.cast(x, t), T.Cast(t, x)

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from tuner.graph.expr import Expr, apply, const, load, select
+from tuner.graph.expr import Expr, apply, const, is_finite, load, select
 from tuner.graph.operators.arithmetic import quotient
 from tuner.graph.operators.draft import At, Draft, Formula
 from tuner.graph.operators.registry import Meaning, operator
@@ -173,7 +173,7 @@ def log_sum_exp(
 
     def finite_maximum(at: At) -> Expr:
         top = rows.reduce("max", at, lambda element: load(x, element))
-        return select(apply("lt", apply("abs", top), math.inf), top, const(0, x.dtype))
+        return select(is_finite(top), top, const(0, x.dtype))
 
     def formula(at: At) -> Expr:
         total = rows.reduce("add", at, lambda element: apply("exp", load(x, element) - load(shift, at)))
