@@ -14,7 +14,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 from benchmarks.accuracy import relative_error
 from benchmarks.clocks import raced
@@ -49,10 +48,13 @@ def _measure(name: str, budget: float, length: int) -> float:
     import torch
     from torch._inductor import config
 
+    from benchmarks.float_models import MODELS, text_encoder
+
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
     torch.compiler.reset()
-    module, inputs = _resnet18() if name == "resnet18" else _encoder(name, length)
+    module, inputs = MODELS[name]() if name in MODELS else text_encoder(name, length)
+    inputs["return_dict"] = False
     # Freezing may change its module, and eager PyTorch gets its own so that no call leaves it the other's cache.
     frozen, eager = copy.deepcopy(module), partial(copy.deepcopy(module), **inputs)
     ours = partial(
@@ -69,24 +71,6 @@ def _measure(name: str, budget: float, length: int) -> float:
     cells = [*times, f"{1 / their_speed:.2f}x", f"{error:.0e}", f"{our_seconds:.1f}", f"{their_seconds:.1f}"]
     print(table_row([name, *cells]), flush=True)
     return error
-
-
-def _resnet18() -> tuple[Any, dict[str, Any]]:
-    import torch
-    from transformers import ResNetConfig, ResNetForImageClassification
-
-    sizes = {"depths": [2, 2, 2, 2], "hidden_sizes": [64, 128, 256, 512], "num_labels": 1000}
-    module = ResNetForImageClassification(ResNetConfig(layer_type="basic", **sizes)).eval()
-    return module, {"pixel_values": torch.randn(1, 3, 224, 224), "return_dict": False}
-
-
-def _encoder(name: str, length: int) -> tuple[Any, dict[str, Any]]:
-    import torch
-    from transformers import AutoModel
-
-    module = AutoModel.from_pretrained(name).eval()
-    ids = torch.randint(module.config.vocab_size, (1, length))
-    return module, {"input_ids": ids, "attention_mask": torch.ones_like(ids), "return_dict": False}
 
 
 def _seconds(call: Callable[[], object]) -> float:
