@@ -1,7 +1,9 @@
 import copy
 import ctypes
+import mmap
 import os
 import weakref
+from functools import cache
 
 import numpy as np
 import pytest
@@ -9,7 +11,7 @@ import torch
 from torch import nn
 
 from tests.pytorch.modules import Of, assert_same, compiled
-from tuner.pytorch import marks, native, weights
+from tuner.pytorch import native, pages, weights
 
 pytestmark = pytest.mark.long
 
@@ -26,6 +28,10 @@ def mapped(values, path):
     return torch.from_file(str(path), shared=False, size=values.numel()).view(values.shape)
 
 
+def write(address, value):
+    ctypes.c_float.from_address(address).value = value
+
+
 def test_every_change_of_a_weight_shows_with_no_new_bundle(built, runs, monkeypatch, tmp_path):
     module, x = network(), torch.randn(4, 16)
     linear, array, flat = module[0], np.ones((32, 16), np.float32), torch.randn(2, 32, 16)
@@ -34,7 +40,10 @@ def test_every_change_of_a_weight_shows_with_no_new_bundle(built, runs, monkeypa
     monkeypatch.setattr(
         "tuner.pytorch.executable.Model", lambda *given: made.append(1) or native.Model(*given)
     )
+    address = linear.weight.data_ptr()
+    fast(x)
     changes = [
+        lambda: write(address, 3),
         lambda: linear.weight.mul_(2),
         lambda: linear.weight.data[3, 5].add_(1),
         lambda: linear.weight.detach().numpy().__imul__(-1),
@@ -88,92 +97,110 @@ def test_a_buffer_that_keeps_changing_becomes_an_input(built, runs):
     assert len(built) == 2 and module.state.const_data_ptr() in runs[-1]
 
 
+LARGE = 50_000
+needs_tracking = pytest.mark.skipif(not pages._tracker(), reason="needs Linux 6.7 and userfaultfd")
+
+
 @pytest.fixture
 def hashed(monkeypatch):
-    sizes, digest = [], weights._hash
-    monkeypatch.setattr(weights, "_hash", lambda tensor: sizes.append(tensor.numel()) or digest(tensor))
+    """The sizes of what was hashed, apart from the ends of tensors."""
+    sizes, digest = [], weights.xxh3_128_digest
+
+    def counted(memory):
+        sizes.extend([memory.nbytes] * (memory.nbytes > mmap.PAGESIZE))
+        return digest(memory)
+
+    monkeypatch.setattr(weights, "xxh3_128_digest", counted)
     return sizes
 
 
-def watching(*tensors, always_hashes=False):
-    watch = weights.Watch(always_hashes=always_hashes)
-    assert watch.changed(tensors) == list(range(len(tensors)))
+@pytest.fixture(params=["tracked", "hashed"])
+def each_way(request, monkeypatch):
+    if request.param == "hashed":
+        monkeypatch.setattr(pages, "_USERFAULTFD", {})
+        monkeypatch.setattr(pages, "_tracker", cache(pages._tracker.__wrapped__))
+
+
+def watching(*tensors):
+    watch = weights.Watch(tensors)
     return lambda: watch.changed(tensors)
 
 
+@needs_tracking
 def test_a_weight_that_nothing_wrote_to_is_not_read(hashed, tmp_path):
-    own, of_a_file = torch.ones(5000), mapped(torch.ones(6000), tmp_path / "weight")
+    own, of_a_file = torch.ones(LARGE), mapped(torch.ones(LARGE), tmp_path / "weight")
     changed, elsewhere = watching(own, of_a_file), watching(own, of_a_file)
-    changed()
     hashed.clear()
-    assert (own * own).sum() + of_a_file.sum() and elsewhere() == changed() == [] and not hashed
-    own.data_ptr()  # it might have written
-    assert changed() == [] and 5000 in hashed
+    array = own.numpy()
+    assert array.sum() + of_a_file.sum() and elsewhere() == changed() == [] and not hashed
+    array[LARGE // 2] = 1
+    assert changed() == elsewhere() == changed() == elsewhere() == [] and len(hashed) == 2
 
 
-def test_each_watch_of_a_storage_sees_a_write():
-    shared = torch.ones(8)
-    first, second = watching(shared), watching(torch.ones(3), shared)
-    shared.data[4] = 2
-    assert (first(), second(), first(), second()) == ([0], [1], [], [])
+@pytest.mark.parametrize("size", [8, LARGE])
+def test_each_watch_sees_every_write_through_an_earlier_address(size, each_way):
+    weight = torch.ones(size + 2)[1:-1]
+    address = weight.data_ptr()
+    first, second = watching(weight), watching(torch.ones(3), weight)
+    for value, place in enumerate([0, size // 2, size // 2, size - 1], 2):
+        write(address + 4 * place, value)
+        assert (first(), second(), first(), second()) == ([0], [1], [], [])
+    for beside in (-1, size):
+        write(address + 4 * beside, 9)
+        assert first() == []
 
 
-@pytest.mark.parametrize("detached", [False, True])
-@pytest.mark.parametrize("array_of", [np.asarray, np.from_dlpack, torch.from_dlpack])
-def test_a_write_through_an_array_shows_and_hashing_ends_with_the_array(array_of, detached, hashed):
-    weight = torch.ones(8)
+def test_a_new_watch_of_some_pages_hides_no_write_from_an_older_one():
+    changed = watching(weight := torch.ones(2 * LARGE))
+    weight[LARGE // 2] = 2
+    assert (watching(weight[:LARGE])(), changed()) == ([], [0])
+
+
+def test_what_the_kernel_writes_or_discards_shows(each_way, tmp_path):
+    memory = mmap.mmap(-1, 4 * LARGE, mmap.MAP_PRIVATE)
+    changed = watching(torch.frombuffer(memory, dtype=torch.float32))
+    (path := tmp_path / "values").write_bytes(b"1234")
+    with path.open("rb", buffering=0) as file:
+        assert file.readinto(memoryview(memory)[LARGE:]) == 4
+    assert (changed(), changed()) == ([0], [])
+    memory.madvise(mmap.MADV_DONTNEED)
+    assert (changed(), changed()) == ([0], [])
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_a_weight_in_a_file_is_seen_to_change_whenever_it_does(shared, each_way, tmp_path):
+    np.ones(LARGE, np.float32).tofile(path := tmp_path / "weight")
+    weight, other = torch.from_file(str(path), shared=shared, size=LARGE), np.memmap(path, np.float32)
     changed = watching(weight)
-    array = array_of(weight.detach() if detached else weight)
-    for value in (2, 3):
-        assert changed() == []
-        array[0] = value
-        assert changed() == [0]
-    del array
-    assert changed() == changed() == []
+    for change in [
+        lambda: other.__setitem__(LARGE // 2, 2),
+        lambda: other.__setitem__(LARGE // 2, 3),
+        lambda: weight[LARGE // 3].add_(1),
+        lambda: np.where(np.arange(LARGE) == LARGE // 4, 7, weight.numpy()).astype(np.float32).tofile(path),
+    ]:
+        before = weight.clone()
+        change()
+        assert changed() == [0] * (not weight.equal(before))
+
+
+def test_memory_that_devices_may_write_to_is_always_read(hashed, monkeypatch):
+    changed = watching(weight := torch.ones(LARGE))
+    monkeypatch.setattr(pages, "_has_pinned_memory", lambda: True)
+    weight[LARGE // 2] = 1  # as pinning does
     hashed.clear()
-    assert changed() == [] and not hashed
+    assert changed() == changed() == [] and len(hashed) == 2
 
 
-@pytest.mark.parametrize(
-    "grow", [lambda t: t.resize_(99).resize_(8), lambda t: t.untyped_storage().resize_(400)]
-)
-def test_a_marked_weight_can_grow(grow):
-    changed = watching(weight := torch.ones(8))
-    for writes_first in (True, False):
-        assert marks.is_marked(weight)
-        grow(weight)
-        if not writes_first:
-            assert changed() == [] and marks.is_marked(weight)
-        weight.add_(1)
-        assert changed() == [0]
-    assert weight.tolist() == [3] * 8
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_process_watches_its_own_weights():
+    changed = watching(weight := torch.ones(LARGE))
 
+    def sees_writes():
+        return all(write(weight.data_ptr() + LARGE, n) or (changed(), changed()) == ([0], []) for n in (2, 3))
 
-def test_weights_are_hashed_without_a_compiler(monkeypatch, tmp_path, caplog):
-    monkeypatch.setenv("FUSETUNE_HOME", str(tmp_path))
-    monkeypatch.setenv("CC", "missing")
-    monkeypatch.setattr(marks, "_adapter", marks._adapter.__wrapped__)
-    changed = watching(weight := torch.ones(8))
-    assert not marks.is_marked(weight) and "hashed in every call" in caplog.text
-    weight.data[0] = 2
-    assert changed() == [0]
-
-
-def test_a_write_to_a_mapped_weight_or_to_its_file_shows(tmp_path):
-    weight = mapped(torch.ones(6000), path := tmp_path / "weight")
-    array, changed = weight.numpy(), watching(weight)
-    assert changed() == []
-    with path.open("r+b") as file:
-        file.write(bytes(4))
-    os.utime(path, ns=(1, 1))  # a file's clock ticks slowly
-    assert changed() == [0]
-    for value in (2, 3):
-        array[5999] = value
-        assert (changed(), changed()) == ([0], [])
-
-
-def test_hashing_sees_a_write_through_an_earlier_pointer_and_marks_nothing():
-    weight = torch.ones(8)
-    address, changed = weight.data_ptr(), watching(weight, always_hashes=True)
-    ctypes.c_float.from_address(address).value = 2
-    assert not torch._C._is_cow_tensor(weight) and changed() == [0]
+    if not (child := os.fork()):
+        try:
+            os._exit(not sees_writes())
+        finally:
+            os._exit(2)
+    assert os.waitpid(child, 0)[1] == 0 and changed() == [] and sees_writes()

@@ -34,10 +34,8 @@ class _Instance:
 
 
 class Executable:
-    def __init__(
-        self, bundle: Bundle, signature: Signature, orders: Sequence[tuple[int, ...]], *, hashes_weights: bool
-    ) -> None:
-        self._bundle, self._orders, self._hashes_weights = bundle, orders, hashes_weights
+    def __init__(self, bundle: Bundle, signature: Signature, orders: Sequence[tuple[int, ...]]) -> None:
+        self._bundle, self._orders = bundle, orders
         positions = {signature.name(number): number for number in signature.tensors}
         self._inputs = [positions[each["name"]] for each in bundle.manifest["inputs"]]
         self._names = [each["name"] for each in bundle.manifest["constants"] if each["name"] in positions]
@@ -62,7 +60,7 @@ class Executable:
         key = *map(id, storages), *map(Tensor.const_data_ptr, weights)
         with self._lock:
             if not (instance := self._instances.get(key)):
-                instance = self._instances[key] = _Instance(Watch(always_hashes=self._hashes_weights))
+                instance = self._instances[key] = _Instance(Watch(weights))
                 _drop_with_any(storages, self._instances, key)
             changed = instance.watch.changed(weights)
             if instance.model and not changed:

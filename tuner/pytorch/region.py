@@ -142,9 +142,7 @@ class Region:
             raise UnsupportedError("its bundle does not give PyTorch's results")
 
     def _loaded(self, folder: Path, signature: Signature) -> Executable:
-        return Executable(
-            Bundle(folder), signature, self._orders, hashes_weights=self._request.hashes_weights
-        )
+        return Executable(Bundle(folder), signature, self._orders)
 
     def _warn(self, cause: str) -> None:
         _log.warning("%s runs in PyTorch: %s", self.__name__, cause)

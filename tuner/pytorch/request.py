@@ -42,7 +42,6 @@ OnServer = Callable[[str, Order, Path], None]
 class Request:
     options: Options
     budget: float
-    hashes_weights: bool
     server: str | None
     on_server: OnServer
     progress: Any
@@ -57,8 +56,6 @@ class Request:
         server, progress = values.pop("server", None), values.pop("progress", None)
         if not isinstance(server, str | None):
             raise InputError("option server: it must be a URL")
-        if not isinstance(hashes := values.pop("hash_weights", False), bool):
-            raise InputError("option hash_weights: it must be True or False")
         if is_untuned := values.get("budget") == 0:
             del values["budget"]
         if (options := Options.of(**values)).target != "cpu":
@@ -68,7 +65,7 @@ class Request:
             "arch": host_instruction_sets()[0].name if server else None,
         }
         options = options.model_copy(update={k: v for k, v in here.items() if getattr(options, k) is None})
-        return cls(options, 0 if is_untuned else options.budget, hashes, server or None, on_server, progress)
+        return cls(options, 0 if is_untuned else options.budget, server or None, on_server, progress)
 
     def share(self, part: float) -> Self:
         """For one of a graph's regions."""

@@ -1,101 +1,75 @@
 """Tells when weights have changed, since a model computes with packed copies of them.
 
-A tensor's version misses a write through `.data`, and hashing every weight in every call costs a sixth of a model's
-time. So storages are marked, where that is safe.
+PyTorch cannot tell: a tensor's version misses a write through `.data`, an array or a raw address. So their bytes are
+hashed. That costs a sixth of a model's time, and so pages are skipped while Linux shows that nothing wrote to them.
 """
 
 import ctypes
 from collections.abc import Sequence
-from threading import Lock
-from typing import Any
-from weakref import WeakKeyDictionary
+from mmap import PAGESIZE
 
 from torch import Tensor
-from xxhash import xxh3_128_intdigest
+from xxhash import xxh3_128_digest
 
-from tuner.pytorch.mapped import MappedPages
-from tuner.pytorch.marks import has_other_owners, is_marked, mark
+from tuner.pytorch.pages import Pages
 
-
-class _Marks:
-    """One for the process, since several models may watch a storage, and the first to see a write marks it again."""
-
-    def __init__(self) -> None:
-        self._count = 0
-        self._digests: WeakKeyDictionary[Any, dict[object, int]] = WeakKeyDictionary()
-        self._lock = Lock()
-
-    @property
-    def count(self) -> int:
-        """Of markings. While it stands, a storage that is marked has not been written to."""
-        with self._lock:
-            return self._count
-
-    def digest(self, tensor: Tensor) -> int | None:
-        """None if the tensor cannot be marked. Otherwise it is, and is hashed only if it may have changed."""
-        storage, view = tensor.untyped_storage(), (tensor.storage_offset(), tensor.shape, tensor.stride())
-        with self._lock:
-            if storage not in self._digests or not is_marked(tensor):
-                self._digests.pop(storage, None)
-                if not mark(tensor):
-                    return None
-                self._digests[storage], self._count = {}, self._count + 1
-            if view not in (digests := self._digests[storage]):
-                digests[view] = _hash(tensor)
-            return digests[view]
-
-
-_marks = _Marks()
+_LEAST_TRACKED = 1 << 16
+"""Fewer bytes are hashed as quickly as the kernel is asked."""
 
 
 class Watch:
     """Of one list of tensors, each of which stays where it is in memory."""
 
-    def __init__(self, *, always_hashes: bool) -> None:
-        self._always_hashes = always_hashes
-        self._digests: list[int] = []
-        self._marked: list[int] = []
-        self._hashed: list[int] = []
-        self._shared: list[int] = []
-        """Those that are hashed until their other owners are gone."""
-        self._mapped, self._markings = MappedPages(), -1
+    def __init__(self, tensors: Sequence[Tensor]) -> None:
+        self._owners: list[int] = []
+        self._parts: list[memoryview] = []
+        """Those that are always hashed: small tensors, and the ends of others, which share pages with other data."""
+        self._interiors: list[tuple[int, _Interior]] = []
+        for number, tensor in enumerate(tensors):
+            start, stop = _span(tensor)
+            first, last = start + -start % PAGESIZE, stop - stop % PAGESIZE
+            spans = [(start, stop)]
+            if last - first >= _LEAST_TRACKED:
+                self._interiors.append((number, _Interior(tensor, first, last)))
+                spans = [(start, first), (last, stop)]
+            self._parts += [_memory(*span) for span in spans]
+            self._owners += [number] * len(spans)
+        self._digests = list(map(xxh3_128_digest, self._parts))
 
     def changed(self, tensors: Sequence[Tensor]) -> list[int]:
-        """The positions of those whose values are not as in the last call. In the first, all."""
-        if (
-            self._digests
-            and all(map(is_marked, map(tensors.__getitem__, self._marked)))
-            and (self._markings == _marks.count or not self._marked)
-            and all(has_other_owners(tensors[n]) for n in self._shared)
-            and self._mapped.are_unchanged()
-            and all(_hash(tensors[n]) == self._digests[n] for n in self._hashed)
-        ):
-            return []
-        before, self._digests = self._digests, self._survey(tensors)
-        return [n for n, digest in enumerate(self._digests) if not before or digest != before[n]]
+        """The positions of those whose bytes are not as in the last call, or as when the watch was made."""
+        changed = {number for number, interior in self._interiors if interior.has_changed(tensors[number])}
+        before, self._digests = self._digests, list(map(xxh3_128_digest, self._parts))
+        if before != self._digests:
+            changed.update(
+                n for n, old, new in zip(self._owners, before, self._digests, strict=True) if old != new
+            )
+        return sorted(changed)
 
-    def _survey(self, tensors: Sequence[Tensor]) -> list[int]:
-        """Chooses how to watch each, and returns their digests."""
-        self._marked, self._hashed, self._mapped, digests = [], [], MappedPages(), []
-        self._markings = _marks.count  # first, since another thread may mark one of these again
-        for number, tensor in enumerate(tensors):
-            if not self._always_hashes and (digest := _marks.digest(tensor)) is not None:
-                self._marked.append(number)
-            else:
-                digest = _hash(tensor)
-                if self._always_hashes or not self._mapped.add(*_span(tensor)):
-                    self._hashed.append(number)
-            digests.append(digest)
-        self._shared = [n for n in self._hashed if has_other_owners(tensors[n])]
-        return digests
+
+class _Interior:
+    """The pages that a tensor has to itself."""
+
+    def __init__(self, tensor: Tensor, start: int, stop: int) -> None:
+        self._pages, self._memory = Pages(start, stop), _memory(start, stop)
+        self._is_trackable, self._digest = True, b""
+        self.has_changed(tensor)
+
+    def has_changed(self, tensor: Tensor) -> bool:
+        if self._is_trackable:
+            if self._pages.are_unwritten():
+                return False
+            # Before hashing, so that no write falls between the two. A GPU writes to pinned memory unseen.
+            self._is_trackable = not tensor.is_pinned() and self._pages.track()
+        before, self._digest = self._digest, xxh3_128_digest(self._memory)
+        return before != self._digest
 
 
 def _span(tensor: Tensor) -> tuple[int, int]:
-    """Its address, and the bytes from there to the end of its last element."""
+    """Its address, and that of the end of its last element."""
     last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    return tensor.const_data_ptr(), (last + 1) * tensor.itemsize
+    return (start := tensor.const_data_ptr()), start + (last + 1) * tensor.itemsize
 
 
-def _hash(tensor: Tensor) -> int:
-    address, size = _span(tensor)
-    return xxh3_128_intdigest(memoryview((ctypes.c_char * size).from_address(address)))
+def _memory(start: int, stop: int) -> memoryview:
+    return memoryview((ctypes.c_char * (stop - start)).from_address(start))
