@@ -29,7 +29,13 @@ from tuner.measure.memory import require_room_to_check, require_room_to_run
 from tuner.options import Options
 from tuner.ranged_session import RangedSession
 from tuner.ranges.ranged import Ranged
-from tuner.regions.request import NotRunnable, is_for_runtime, require_runtime, require_suitable
+from tuner.regions.request import (
+    NotRunnable,
+    is_for_runtime,
+    require_readable_alone,
+    require_runtime,
+    require_suitable,
+)
 from tuner.regroup import Regrouping
 from tuner.report import OnProgress, Report
 from tuner.runtimes.race import require_comparable, require_installed
@@ -57,7 +63,7 @@ def load_graph(
     An ONNX model's external data is read from the files of `external_data`, by their names, and from nowhere else.
     Without that, it is read from the folder of a file, and content can refer to none.
 
-    With the option `runtime`, all nodes may be foreign, as is then one whose shape an input's value decides.
+    With the option `runtime`, all nodes may be foreign.
     """
     sizes = dims and {each: checked_dim(each, size) for each, size in dims.items()}
     return GraphFile(source, name, format, sizes, const, constants, external_data, runtime).graph()
@@ -88,10 +94,11 @@ def tune(
         try:
             return request.answer(export, on_export_error, job_id, searches=True)
         except NotRunnable as error:
-            if chosen.runtime or chosen.against or not on_export_error:
+            if chosen.runtime or chosen.against or graph.needs_runtime or not on_export_error:
                 raise
             on_export_error(error)
             export = None
+    require_readable_alone(graph)
     ranged = _ranged(graph, chosen, inputs=inputs, regroup=regroup, against=chosen.against)
     flow, given = Dataflow(graph, chosen.precision), _inputs(graph, inputs)
     constraints = constraints_of(flow, chosen)
@@ -143,6 +150,7 @@ def predict(
 ) -> Report:
     """Answers from the log and the cost model. Nothing is compiled or run."""
     chosen = Options.of(**options)
+    require_readable_alone(graph)
     ranged = _ranged(graph, chosen, inputs=inputs, regroup=regroup)
     flow = Dataflow(graph, chosen.precision)
     constraints = constraints_of(flow, chosen)
@@ -177,6 +185,7 @@ def build(
         _check_against(graph, chosen, tuning=False)
         budget = Budget(chosen.budget, progress)
         return _ForRuntime(graph, chosen, budget, inputs, regroup, baseline, explain).answer(export)
+    require_readable_alone(graph)
     ranged, budget = _ranged(graph, chosen, inputs=inputs, regroup=regroup), Budget(chosen.budget, progress)
     flow = Dataflow(graph, chosen.precision)
     constraints = constraints_of(flow, chosen)
@@ -213,6 +222,7 @@ def check_request(
         if not tuning:
             _check_against(graph, options, tuning=False)
     else:
+        require_readable_alone(graph)
         _ranged(graph, options, inputs=inputs, regroup=regroup, against=options.against)
         _inputs(graph, inputs)
         _check_against(graph, options, tuning=tuning)

@@ -19,6 +19,10 @@ class UnsupportedError(InputError):
     """An operation may be right, but is beyond us. A reader can make it a foreign one."""
 
 
+class NeedsRuntimeError(InputError):
+    """A graph can be read only for a runtime that runs it, and so tells the shapes that depend on data."""
+
+
 class UnavailableError(FusetuneError):
     """A compiler, device, database or server is missing, or cannot be used."""
 

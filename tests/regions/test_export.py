@@ -5,6 +5,7 @@ import os
 import runpy
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -22,9 +23,12 @@ from fusetune.service.cli.sweep import Size
 from fusetune.service.dashboard.rendering import rendered
 from fusetune.service.dashboard.result import Result
 from tests.search.conftest import simulated  # noqa: F401
+from tuner.api import check_request
 from tuner.bundle.folder import claim_folder
 from tuner.errors import InputError, UnavailableError
+from tuner.options import Options
 from tuner.regions.race import Race, race
+from tuner.regions.request import is_for_runtime
 
 # ruff: noqa: F811
 
@@ -307,17 +311,39 @@ def test_other_formats_and_a_missing_runtime(tmp_path, monkeypatch):
             tuner.build(graph, tmp_path, **options)
 
 
+SLICED = """g (float[8, 160] x, int64[1] start, int64[1] end) => (float[kept, 160] y) {
+    some = Slice(x, start, end)  y = MatMul(some, w1)
+}"""
+PICKED = """g (float[8, 160] x, bool[8] mask) => (y) {
+    at = NonZero(mask)  some = Gather(x, at)  y = MatMul(some, w1)
+}"""
+
+
+@pytest.mark.parametrize(("text", "advice"), [(SLICED, "--constants"), (PICKED, "--dim at.1=N")])
+def test_the_runtime_is_the_default_for_a_model_that_cannot_be_read_alone(text, advice, monkeypatch):
+    graph = tuner.load_graph(model(text))
+    assert is_for_runtime(graph, Options(), is_whole=False)
+    check_request(graph, None, Options(), tuning=True)
+    for refused in (tuner.predict, partial(tuner.tune, target="cuda")):
+        with pytest.raises(InputError, match=f"{advice}.* only be tuned inside ONNX Runtime"):
+            refused(graph)
+    monkeypatch.setattr("tuner.regions.request.installed_runtimes", tuple)
+    with pytest.raises(InputError, match=f"{advice}.*pip install onnxruntime"):
+        tuner.tune(graph, on_export_error=print)
+
+
+def test_a_model_that_no_stock_runtime_could_run_is_refused_at_once():
+    made = onnx.load_from_string(model(PICKED))
+    made.graph.node[0].domain = made.opset_import.add(domain="custom", version=1).domain
+    with pytest.raises(InputError, match=r"not supported: operator 'custom\.NonZero'"):
+        tuner.load_graph(made.SerializeToString())
+
+
 @pytest.mark.long
 def test_an_input_that_decides_a_shape_stays_an_input(races, tmp_path):
-    original = model(
-        """g (float[8, 160] x, int64[1] start, int64[1] end) => (float[kept, 160] y) {
-            some = Slice(x, start, end)  y = MatMul(some, w1)
-        }"""
-    )
-    with pytest.raises(InputError, match="--constants, or leave the node to --runtime"):
-        tuner.load_graph(original)
+    original = model(SLICED)
     feeds = {"x": rows(8), "start": np.array([1]), "end": np.array([5])}
-    graph = tuner.load_graph(original, runtime="onnxruntime")
+    graph = tuner.load_graph(original)
     (region,) = tuner.build(graph, tmp_path, inputs=feeds).regions
     assert (region.nodes, region.is_exported) == (["y"], True)
     for start in (0, 1, 5):

@@ -3,9 +3,10 @@
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from tuner.errors import InputError
+from tuner.errors import InputError, NeedsRuntimeError
 from tuner.frontends.arrays import read_arrays
 from tuner.frontends.bindings import Bindings
 from tuner.frontends.folder import Folder
@@ -32,7 +33,8 @@ class GraphFile(Origin):
     def graph(self, unfolded: Collection[str] = ()) -> Graph:
         content, stem = self.content(), self.path and self.path.stem.encode(errors="replace").decode()
         constants = arrays_in(self.constants)
-        graph = read_graph(
+        read = partial(
+            read_graph,
             content,
             name=self.name or stem or "graph",
             format=self.format,
@@ -41,8 +43,13 @@ class GraphFile(Origin):
             constants=constants,
             folder=self.folder(content),
             unfolded=unfolded,
-            is_hosted=self.runtime is not None,
         )
+        try:
+            graph = read(is_hosted=self.runtime is not None)
+        except NeedsRuntimeError as error:
+            if self.runtime or not (graph := read(is_hosted=True)).is_onnx:
+                raise
+            graph = replace(graph, needs_runtime=str(error))
         # A regular file is read again when it is needed, so that its weights are not held twice. A pipe cannot be.
         source, given = _regular(self.source) or content, _regular(self.constants) or constants
         return replace(graph, origin=replace(self, source=source, constants=given))

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tuner.errors import InputError
+from tuner.errors import InputError, NeedsRuntimeError
 from tuner.graph.compressed import check_structure
 from tuner.graph.foreign import cut_open, foreign_operation, is_consequence, lacks
 from tuner.graph.graph import Comparison, Graph, Operation
@@ -32,7 +32,8 @@ def blaming(subject: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"{subject}: {error}") from None
+        kind = NeedsRuntimeError if isinstance(error, NeedsRuntimeError) else InputError
+        raise kind(f"{subject}: {error}") from None
 
 
 def some(names: Sequence[str], most: int = _NAMES_IN_A_MESSAGE) -> str:
@@ -254,7 +255,8 @@ class GraphBuilder:
         if lacking := lacks(graph.operations):
             if not is_hosted and all(operation.lack for operation in live):  # no runtime will tell more
                 way_on = [f"some could be tuned with {what}" for what in lacking if is_consequence(what)][:1]
-                raise InputError("; ".join([f"not supported: {listing(lacking)}", *way_on]))
+                kind = NeedsRuntimeError if way_on else InputError
+                raise kind("; ".join([f"not supported: {listing(lacking)}", *way_on]))
             graph = cut_open(graph)
         check_structure(graph, graph.values)
         check_known_indices(graph, {})

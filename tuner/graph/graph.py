@@ -128,4 +128,6 @@ class Graph:
     """Those of a few numbers that were made while reading, by the names of their nodes."""
     origin: Origin | None = None
     is_onnx: bool = False
+    needs_runtime: str | None = None
+    """Why it is of use only inside ONNX Runtime, if it is."""
     padding: Padding | None = None

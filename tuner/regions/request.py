@@ -14,8 +14,14 @@ class NotRunnable(InputError):
 
 def is_for_runtime(graph: Graph, options: Options, *, is_whole: bool) -> bool:
     """`is_whole` says that the request needs all nodes to run, as an export does."""
-    is_default = is_whole and options.target == "cpu" and graph.is_onnx and bool(lacks(graph.operations))
-    return options.runtime is not None or is_default
+    is_wanted = bool(graph.needs_runtime or (is_whole and graph.is_onnx and lacks(graph.operations)))
+    return options.runtime is not None or (is_wanted and options.target == "cpu")
+
+
+def require_readable_alone(graph: Graph) -> None:
+    """Raises InputError."""
+    if graph.needs_runtime:
+        raise InputError(f"{graph.needs_runtime}. As it is, the model can only be tuned inside ONNX Runtime")
 
 
 def require_suitable(graph: Graph, options: Options, *, regroup: object) -> None:
@@ -41,6 +47,8 @@ def require_runtime(graph: Graph, options: Options) -> None:
 
 
 def not_runnable(graph: Graph, fault: str) -> NotRunnable:
+    if graph.needs_runtime:
+        return NotRunnable(f"{graph.needs_runtime}. ONNX Runtime would run it as it is, but {fault}")
     if lacking := lacks(graph.operations):
         start = f"the graph can be tuned, but not exported; not supported: {listing(lacking)}"
         return NotRunnable(f"{start}. ONNX Runtime would run those nodes, but {fault}")

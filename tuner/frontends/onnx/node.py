@@ -8,7 +8,7 @@ import onnx
 from onnx import AttributeProto, helper
 from onnx.defs import OpSchema
 
-from tuner.errors import InputError, UnsupportedError
+from tuner.errors import InputError, NeedsRuntimeError, UnsupportedError
 from tuner.frontends.onnx.scope import Scope
 from tuner.frontends.recipes.steps import Steps
 from tuner.graph.operators.rules import INTEGERS, check_types, describe
@@ -67,11 +67,9 @@ class Node(Steps):
         """The value of an operand that decides shapes."""
         if self.scope.peek(tensor) is None:
             is_owed = self.scope.builder.is_input(tensor) and not self.scope.is_hosted
-            raise (InputError if is_owed else UnsupportedError)(
+            raise (NeedsRuntimeError if is_owed else UnsupportedError)(
                 f"{describe(tensor)} decides the shape of the result, so it must be a small constant; "
                 "if it is an input, give its value with --constants"
-                + ", or leave the node to --runtime onnxruntime"
-                * is_owed
             )
         return self.scope.literal(tensor)
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import onnx
 from onnx import helper
 
-from tuner.errors import InputError
+from tuner.errors import InputError, NeedsRuntimeError
 from tuner.frontends.bindings import Bindings, SymbolicShape
 from tuner.frontends.folder import Folder
 from tuner.frontends.onnx.groups import inline_groups
@@ -21,6 +21,7 @@ from tuner.frontends.onnx.protos import (
     DTYPES,
     OLDEST_OPSET,
     all_names,
+    all_nodes,
     array_of,
     declared_shape,
     densified,
@@ -56,7 +57,18 @@ class Reading(NamedTuple):
 
 
 def read_onnx(data: bytes, name: str, bindings: Bindings, folder: Folder | None) -> Graph:
-    return trace_onnx(data, name, bindings, folder, with_weights=True).graph
+    try:
+        return trace_onnx(data, name, bindings, folder, with_weights=True).graph
+    except NeedsRuntimeError as error:
+        if _has_custom_operators(parse_model(data)):  # no stock runtime could help
+            raise InputError(str(error)) from None
+        raise
+
+
+def _has_custom_operators(model: onnx.ModelProto) -> bool:
+    known = {*DEFAULT_DOMAINS, *(function.domain for function in model.functions)}
+    domains = {node.domain for node in all_nodes(model.graph.node)} - known
+    return not all(domain.startswith(("ai.onnx.", "com.microsoft")) for domain in domains)
 
 
 def trace_onnx(
