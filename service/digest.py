@@ -7,24 +7,27 @@ from itertools import groupby
 from typing import Literal, get_args
 
 from tuner.dims import label
-from tuner.report import LEFT_OUT, Fusion, PlanSummary, Report, Source, Unsupported
+from tuner.report import LEFT_OUT, Fusion, PlanSummary, Report, Source, Unsupported, is_close
 
 Outcome = Literal["fuse", "split", "not known", "no difference", "illegal", "unsupported"]
-
-_NO_DIFFERENCE = 1.1
-"""A tie whose interval lies within this factor of 1 is known to be close. Any other may hide a real gain or loss."""
 
 
 def outcome(row: Fusion) -> Outcome:
     """The verdict, with the two meanings of a tie told apart."""
     if row.verdict != "tie":
         return row.verdict
-    is_close = row.interval and max(1 / row.interval[0], row.interval[1]) <= _NO_DIFFERENCE
-    return "no difference" if is_close else "not known"
+    return "no difference" if row.interval and is_close(*row.interval) else "not known"
 
 
 def is_estimate(row: Fusion) -> bool:
     return row.speedup is not None and row.source != "measured"
+
+
+def odds_text(row: Fusion) -> str | None:
+    """A prediction's chance, of the side that it leans to. The roofline's has never been calibrated."""
+    if row.source != "predicted" or row.chance is None or row.speedup == 1:
+        return None
+    return f"{min(int(100 * max(row.chance, 1 - row.chance)), 99)}% {'fuse' if row.chance > 0.5 else 'split'}"
 
 
 def qualified(word: str, row: Fusion) -> str:

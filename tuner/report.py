@@ -201,6 +201,11 @@ class Report(BaseModel):
         return not self.disturbed and self.runtimes.keys() >= set(against)
 
 
+def is_close(low: float, high: float) -> bool:
+    """Whether a tie with this interval is known to be close. Any other may hide a real gain or loss."""
+    return max(1 / low, high) <= 1.1
+
+
 def rounded(value: float) -> float:
     """To the digits that a report gives."""
     return float(f"{value:.4g}")

@@ -87,8 +87,8 @@ def _scores(title: str, scores: Scores) -> Iterator[RenderableType]:
     yield plain_text(f"{title}: {', '.join(figures.count(*each) for each in counts)}", "bold")
     yield plain_text(f"Fusing won by over 10% in {scores.winning:,} duels, and lost so in {scores.losing:,}.")
     yield ""
-    yield _verdicts(scores)
-    yield ""
+    for table in (_verdicts(scores), _decisions(scores), _calibration(scores)):
+        yield from (table, "") if table.rows else ()
     table = plain_table(Column("Schedules ranked by"), *_right("Pairs", "Close ones too", "First pick"))
     for name, ranking in scores.schedules.items():
         table.add_row(name, *map(_share, (ranking.pairs, ranking.all_pairs, ranking.first_pick)))
@@ -96,19 +96,25 @@ def _scores(title: str, scores: Scores) -> Iterator[RenderableType]:
 
 
 def _verdicts(scores: Scores) -> Table:
-    table = plain_table(
-        Column("Quicker side named by"), *_right("All", "Wins", "Losses", "Interval holds", "No tie")
-    )
+    table = plain_table(Column("Quicker side named by"), *_right("All", "Wins", "Losses"))
     for way, hits in scores.verdicts.items():
-        intervals = scores.intervals.get(way)
-        shares = (
-            hits.all,
-            hits.winning,
-            hits.losing,
-            intervals and intervals.coverage,
-            intervals and intervals.decided,
-        )
-        table.add_row(plain_text(_WAYS.get(way, way)), *map(_share, shares))
+        table.add_row(plain_text(_WAYS.get(way, way)), *map(_share, (hits.all, hits.winning, hits.losing)))
+    return table
+
+
+def _decisions(scores: Scores) -> Table:
+    table = plain_table(Column("Verdicts of"), *_right("No tie", "Right", "Losses found", "Interval holds"))
+    for way, each in scores.intervals.items():
+        shares = each.decided, each.decided_right, each.losses_decided, each.coverage
+        table.add_row(plain_text(_WAYS[way]), *map(_share, shares))
+    return table
+
+
+def _calibration(scores: Scores) -> Table:
+    table = plain_table(Column("Chance of a side"), *_right("Won, from drafts", "Won, from static features"))
+    for bands in zip(*(scores.intervals[way].calibration for way in ("drafts", "sketches")), strict=True):
+        cells = (f"{_share(band.won)} of {band.duels:,}" if band.duels else "-" for band in bands)
+        table.add_row(f"from {bands[0].lowest:.0%}", *cells)
     return table
 
 

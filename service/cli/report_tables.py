@@ -9,7 +9,7 @@ from rich.text import Text
 from fusetune.service.cli import figures
 from fusetune.service.cli.page import plain_table, plain_text
 from fusetune.service.cli.room import Room
-from fusetune.service.digest import Alike, is_estimate, outcome, qualified, shape_text, types_text
+from fusetune.service.digest import Alike, is_estimate, odds_text, outcome, qualified, shape_text, types_text
 from fusetune.service.size_rules import caveat, changes, distinct_rules, rule_text
 from tuner.report import Fusion, Report, Verdict
 
@@ -164,6 +164,8 @@ def _speedup(fusion: Fusion) -> Text:
         lines.append(plain_text(figures.interval(*fusion.interval, fusion.source), "dim"))
     if not measured:
         lines.append(plain_text(fusion.source, "italic"))
+    if odds := odds_text(fusion):
+        lines.append(plain_text(odds, "dim"))
     return Text("\n").join(lines)
 
 

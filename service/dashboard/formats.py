@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from markupsafe import Markup
 
 from fusetune.service.cli import figures
-from fusetune.service.digest import shape_text
+from fusetune.service.digest import odds_text, shape_text
 from tuner.measure.memory import format_bytes
 from tuner.report import Source
 
@@ -51,13 +51,14 @@ def choice(value: object) -> str:
     return ", ".join(value) if isinstance(value, list) else str(value)
 
 
-FILTERS: dict[str, Callable[..., str]] = {
+FILTERS: dict[str, Callable[..., str | None]] = {
     "duration": duration,
     "ratio": ratio,
     "interval": interval,
     "number": number,
     "shape": shape,
     "percent": percent,
+    "odds": odds_text,
     "choice": choice,
     "moment": moment,
     "bytes": format_bytes,

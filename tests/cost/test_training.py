@@ -79,7 +79,10 @@ def test_scores_by_hand():
     assert (scores.duels, scores.winning, scores.losing) == (4, 1, 2)
     assert scores.verdicts["roofline"].model_dump() == {"all": 0.6667, "winning": 1, "losing": 0.5}
     assert scores.verdicts["tvm"].model_dump() == {"all": 0.3333, "winning": 0, "losing": 0.5}
-    assert scores.intervals["drafts"].coverage == 0.5
+    intervals = scores.intervals["drafts"]
+    assert (intervals.coverage, intervals.decided, intervals.losses_decided) == (0.5, 0.3333, 0.5)
+    bands = [(band.lowest, band.duels, band.won) for band in intervals.calibration if band.duels]
+    assert bands == [(0.9, 2, 0.5), (0.99, 2, 0.5)]
     ranking = scores.schedules["roofline"]
     assert (ranking.pairs, ranking.all_pairs, ranking.first_pick) == pytest.approx((0.3333, 0.5, 0.5))
 

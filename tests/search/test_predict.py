@@ -1,15 +1,22 @@
 import random
+import re
 import subprocess
 
 import numpy as np
 import pytest
 
 import tuner
+from tests.kernels import one_group
 from tests.random_graphs import random_graph
-from tests.search.graphs import bag, rows_of
+from tests.search.graphs import bag, chain, rows_of
 from tests.seeds import quick_in_turn, seeds
+from tuner.cost.kernel_features import kernel_features
+from tuner.cost.model import CostModel
+from tuner.fusion.dataflow import Dataflow
 from tuner.graph.builder import GraphBuilder
+from tuner.measure.statistics import Ratio
 from tuner.schedule.space import Space
+from tuner.target.cpus import nominal_cpu
 
 
 def test_a_fresh_install_predicts_with_the_starter_model_and_runs_nothing(monkeypatch, tmp_path):
@@ -70,7 +77,11 @@ def test_reports_are_consistent(seed):
         assert (row.speedup is None) == (row.chance is None) == (row.verdict in ("illegal", "unsupported"))
         if row.speedup and row.speedup != 1:
             assert (row.speedup > 1) == (row.chance > 0.5) == (row.saves_ms > 0)
-            assert row.verdict == "tie" or abs(row.chance - 0.5) > 0.47
+            assert row.verdict == "tie" or abs(row.chance - 0.5) >= 0.45
+            assert (row.verdict == "tie") == (row.interval[0] <= 1 <= row.interval[1])
+        if row.verdict == "tie":
+            assert 0.05 <= row.chance <= 0.95
+            assert re.search("not known|no difference|nothing to gain", row.reason)
 
 
 def test_each_placement_is_named():
@@ -176,3 +187,36 @@ def test_without_rewrites_static_features_price_a_pruned_weight_as_dense():
     graph = long_chain(lambda g, x: g.add("dense", x, g.constant("w", weight)))
     sparse, dense = (tuner.predict(graph, rewrites=each).plans["unfused"].ms for each in (True, False))
     assert dense > 1.3 * sparse
+
+
+@pytest.mark.parametrize(
+    ("value", "low", "high", "verdict", "words"),
+    [
+        (1.5, 0.92, 2, "fuse", "nothing is recomputed"),
+        (1.5, 0.85, 2, "tie", "fusing looks quicker, but that is not known"),
+        (0.5, 0.3, 1.15, "split", "looks slower"),
+        (0.5, 0.3, 1.3, "tie", "splitting looks quicker, but that is not known"),
+        (1.02, 0.95, 1.08, "tie", "no difference"),
+    ],
+)
+def test_a_prediction_names_a_side_from_a_chance_of_95_percent(monkeypatch, value, low, high, verdict, words):
+    said = Ratio(value=value, low=low, high=high)
+    monkeypatch.setattr(CostModel, "speedups", lambda _, contests: [said] * len(contests))
+    (row,) = tuner.predict(chain("exp", "relu", shape=(8, 16))).fusions
+    assert (row.verdict, row.chance) == (verdict, round(said.chance_above_one, 4)) and words in row.reason
+    assert (verdict == "tie") == (0.05 < row.chance < 0.95) == (row.interval[0] <= 1 <= row.interval[1])
+
+
+@pytest.mark.parametrize("operator", ["gather", "slice"])
+def test_static_features_count_only_what_is_read_of_a_table(operator):
+    def ms(rows):
+        g = GraphBuilder("graph")
+        table = g.input("table", [rows, 384])
+        if operator == "gather":
+            part = g.add("gather", table, g.input("ids", [128], "int64"), axis=0)
+        else:
+            part = g.add("slice", table, starts=[1], stops=[129], axis=[0])
+        (call,) = one_group(Dataflow(g.finish(g.add("neg", part)))).calls
+        return 2 ** kernel_features(call.kernel, nominal_cpu("avx2", 2)).estimate_log_ms
+
+    assert ms(30_000) == ms(300)

@@ -29,7 +29,7 @@ class Estimate:
 
     @property
     def ms(self) -> float:
-        return (_overlapped(self.compute, self.cache, self.memory) + self.overhead) / 1000
+        return (overlapped(self.compute, self.cache, self.memory) + self.overhead) / 1000
 
 
 def estimate(work: Workload, kernel: Kernel, device: Device) -> Estimate:
@@ -37,7 +37,7 @@ def estimate(work: Workload, kernel: Kernel, device: Device) -> Estimate:
     rates = device.roofline
     speedup = work.tasks / ceil(work.tasks / work.threads)
     units = work.arithmetic + work.shuffles + work.stalls, work.moves + work.spills + work.scattered
-    issues = _overlapped(*units) + work.indexing + 0.3 * work.loop_steps + 2 * work.loop_starts
+    issues = overlapped(*units) + work.indexing + 0.3 * work.loop_steps + 2 * work.loop_starts
     resident = kernel.bytes + work.scratch_bytes * work.threads <= device.l2_bytes * work.threads
     from_afar = 0 if resident else work.l2_miss_bytes + _RUN_BYTES * work.l2_miss_runs
     return Estimate(
@@ -56,7 +56,7 @@ def static_estimate(
     serial = unshared / work.done if unshared < work.done else 0
     on_a_cpu = work.issues / sqrt(saving) + work.loop_starts  # the transforms take back part of it
     issues = warp_issues(kernel, work, device) if device.limits else on_a_cpu
-    data, alone = kernel.bytes or 1, issues / rates.issues_per_us
+    data, alone = static.touched(kernel.inputs + kernel.outputs) or 1, issues / rates.issues_per_us
     is_long = max(alone, data / rates.l2_bytes_per_us) > _FORKS_WORTH_THREADS * rates.fork_us
     threads = device.threads if is_long else 1
     rate = rates.l2_bytes_per_us if data <= device.l2_bytes * threads else _rate_beyond_l2(data, device)
@@ -64,7 +64,7 @@ def static_estimate(
     return Estimate(alone * (serial + (1 - serial) / threads), 0, data / rate / threads, overhead), threads
 
 
-def _overlapped(*demands: float) -> float:
+def overlapped(*demands: float) -> float:
     return max(demands) + _NOT_OVERLAPPED * (sum(demands) - max(demands))
 
 

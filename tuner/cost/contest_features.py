@@ -29,6 +29,12 @@ _OVERALL = (
 NAMES = (*_OVERALL, *(f"change_{name}" for name in kernel_model.NAMES))
 """A change is from the heaviest split kernel to the fused one."""
 _COLUMN = {name: number for number, name in enumerate(kernel_model.NAMES)}
+_MOST_KERNELS = 5
+
+
+def are_small(fused: Side, split: Side) -> Array:
+    """A mask. The trees have seen no larger contests, so for those the sums of the sides' times are compared."""
+    return np.asarray(fused.is_kernel.sum(1) + split.is_kernel.sum(1) <= _MOST_KERNELS)
 
 
 def contest_rows(rows: Array, times: Array, fused: Side, split: Side) -> Array:

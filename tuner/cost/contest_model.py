@@ -41,6 +41,16 @@ def speedups(trees: Trees, rows: Array) -> Array:
     return unsquashed(trees.log_ms(_for_trees(rows)))
 
 
+def contributions(trees: Trees, rows: Array) -> Array:
+    """As `Trees.contributions`, on the scale of `squashed`."""
+    return trees.contributions(_for_trees(rows))
+
+
+def start_from(summed: Array) -> Array:
+    """What the trees correct, given the speed-ups that the sums of the kernels' times say."""
+    return _TRUST_IN_SUMS * squashed(summed)
+
+
 def squashed(speedups: Array) -> Array:
     return np.arcsinh(speedups / NEAR)
 
@@ -50,4 +60,4 @@ def unsquashed(values: Array) -> Array:
 
 
 def _for_trees(rows: Array) -> Array:
-    return np.hstack([_TRUST_IN_SUMS * squashed(rows[:, :1]), rows[:, 1:]])
+    return np.hstack([start_from(rows[:, :1]), rows[:, 1:]])

@@ -9,8 +9,9 @@ import numpy as np
 from tuner.cost.contest_features import contest_rows
 from tuner.cost.evidence import Evidence
 from tuner.cost.kernel_model import both_rows
-from tuner.cost.model import ROOFLINE_SPREAD, CostModel
+from tuner.cost.model import ROOFLINE_SPREAD, CostModel, ratios_of
 from tuner.graph.tensor import Array
+from tuner.measure.statistics import Ratio
 
 STATIC, DRAFTED = 0, 1
 
@@ -40,6 +41,10 @@ class Forecast:
         return Forecast(
             schedules, kernels, *model.verdicts(duel_rows(evidence, rows, kernels)).reshape(3, 2, -1)
         )
+
+    def ratios(self, way: int) -> list[Ratio]:
+        """Of the duels, by `STATIC` or `DRAFTED`."""
+        return ratios_of(np.stack([self.speedups[way], self.below[way], self.above[way]]))
 
     def within(self, evidence: Evidence, kernels: Array) -> Forecast:
         """As `Evidence.within`."""

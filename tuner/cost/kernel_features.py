@@ -100,7 +100,8 @@ def kernel_features(
     kernel = kernel if saving > 1 else _in_words(kernel, device)
     static, rates, lanes = static_features(kernel, device.lanes), device.roofline, device.lanes
     work, tasks = static.instructions, static.tasks
-    data, done, needed = kernel.bytes or 1, work.done or 1, work.needed or 1
+    tensors = *kernel.inputs, *kernel.outputs
+    data, done, needed = static.touched(tensors) or 1, work.done or 1, work.needed or 1
     estimate, threads = static_estimate(kernel, static, device, saving)
     compute, memory, total = estimate.compute, estimate.memory, 1000 * estimate.ms
     slots = total * rates.issues_per_us * threads
@@ -110,7 +111,6 @@ def kernel_features(
         *(work.lane_guards, work.other_guards, work.reduced_guards, work.irregular, work.gathered),
         *(work.epilogue, work.prologue, work.in_reductions, work.loop_starts),
     )
-    tensors = *kernel.inputs, *kernel.outputs
     result, largest = (max(each, key=attrgetter("elements")) for each in (kernel.outputs, tensors))
     row_bytes = _last_extent(largest.shape) * largest.dtype.size
     return KernelFeatures._make(
@@ -134,15 +134,15 @@ def kernel_features(
             _log(tasks.largest_tile / device.l2_bytes),
             _log(_bytes(static.steps.tiles) / device.l2_bytes),
             _log(tasks.reread_bytes / device.l1_bytes),
-            _log(tasks.shared_bytes / device.l2_bytes),
+            _log(min(tasks.shared_bytes, data) / device.l2_bytes),
             _log(data / device.l2_bytes / threads),
             _log(data / device.l2_bytes),
             _log(data / device.l3_bytes),
             _bytes(kernel.outputs) / data,
             _bytes(kernel.final) / data,
-            _bytes(kernel.constants) / data,
-            tasks.crossing_bytes / data,
-            _bytes([tensor for tensor in tensors if tensor.dtype.is_half]) / data,
+            static.touched(kernel.constants) / data,
+            min(tasks.crossing_bytes / data, 1),
+            static.touched([tensor for tensor in tensors if tensor.dtype.is_half]) / data,
             lanes,
             _log(result.elements),
             _log(_last_extent(result.shape) / lanes),

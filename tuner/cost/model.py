@@ -2,17 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import count
 
 import numpy as np
 
-from tuner.cost.contest_features import contest_rows
+from tuner.cost.contest_features import are_small, contest_rows
 from tuner.cost.contest_model import speedups
 from tuner.cost.doubt_model import doubts, interval_ends
 from tuner.cost.kernel_features import kernel_features
 from tuner.cost.kernel_model import drafted_rows, static_rows
 from tuner.cost.schedule_features import schedule_features
-from tuner.cost.sides import Side
+from tuner.cost.sides import Side, summed_speedups
 from tuner.cost.trees import Trees
 from tuner.fusion.kernel import Kernel
 from tuner.graph.tensor import Array
@@ -22,14 +21,19 @@ from tuner.target.device import Device
 
 ROOFLINE_SPREAD = 2.5
 """The factor by which a roofline estimate is taken to be off. docs/cost-model.md says how well it holds."""
+_SPREAD_OF_SUMS = 1.5
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Outlook:
     """What the model expects of a kernel once it is tuned, and what it saw."""
 
     ms: float
     row: Array
+
+
+Rivals = tuple[Sequence[Outlook], Sequence[Outlook]]
+"""A contest's fused kernels, and its split ones."""
 
 
 @dataclass(frozen=True)
@@ -63,20 +67,33 @@ class CostModel:
             rows[drafted] = drafted_rows(static[drafted], drafts, self.schedules.log_ms(drafts))
         return list(map(Outlook, np.exp2(self.kernels.log_ms(rows)).tolist(), rows))
 
-    def speedups(self, contests: Sequence[tuple[Sequence[Outlook], Sequence[Outlook]]]) -> list[Ratio]:
-        """Each contest is its fused kernels and its split ones."""
-        seen = [each for contest in contests for side in contest for each in side]
-        numbers = count()
-        numbered = [[[next(numbers) for _ in side] for side in contest] for contest in contests]
-        rows, times = np.array([each.row for each in seen]), np.log2([each.ms for each in seen])
-        verdicts = self.verdicts(contest_rows(rows, times, *map(Side.of, zip(*numbered, strict=True))))
-        return [Ratio(value=value, low=low, high=high) for value, low, high in np.exp2(verdicts).T.tolist()]
+    def speedups(self, contests: Sequence[Rivals]) -> list[Ratio]:
+        rows, times, fused, split = stacked(contests)
+        reach, is_small = np.log2(_SPREAD_OF_SUMS), are_small(fused, split)
+        verdicts = summed_speedups(fused, split, times) + np.array([[0], [-reach], [reach]])
+        verdicts[:, is_small] = self.verdicts(contest_rows(rows, times, fused, split)[is_small])
+        return ratios_of(verdicts)
 
     def verdicts(self, contests: Array) -> Array:
         """In logarithms: a row of speed-ups, one of their intervals' lower ends, and one of upper ends."""
         middle = speedups(self.contests, contests)
         distances = np.vstack(self.reach) * doubts(self.doubt, contests, middle)
         return np.vstack([middle, interval_ends(middle, distances)])
+
+
+def stacked(contests: Sequence[Rivals]) -> tuple[Array, Array, Side, Side]:
+    """The rows of their distinct kernels, the logarithms of their times, and the fused and the split sides."""
+    seen = dict.fromkeys(each for contest in contests for side in contest for each in side)
+    numbers = {each: number for number, each in enumerate(seen)}
+    fused, split = (
+        Side.of([[numbers[each] for each in side] for side in sides]) for sides in zip(*contests, strict=True)
+    )
+    return np.array([each.row for each in seen]), np.log2([each.ms for each in seen]), fused, split
+
+
+def ratios_of(verdicts: Array) -> list[Ratio]:
+    """Of what `CostModel.verdicts` gives."""
+    return [Ratio(value=value, low=low, high=high) for value, low, high in np.exp2(verdicts).T.tolist()]
 
 
 def schedule_ms(trees: Trees | None, drafts: Sequence[Draft], device: Device) -> list[float]:

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 from pydantic import BaseModel
 
 from tuner.cost.evidence import Evidence
 from tuner.cost.forecast import DRAFTED, STATIC, Forecast
 from tuner.graph.tensor import Array
+from tuner.measure.statistics import SURE, Ratio
 
 CLEAR = np.log2(1.1)
 """Verdicts are judged where the measured sides differ by more."""
 NOISE = np.log2(1.05)
 """Two schedules that differ by less often trade places when they are timed again."""
+_BANDS = (0.5, 0.6, 0.7, 0.8, 0.9, SURE, 0.99)
 
 
 class Hits(BaseModel):
@@ -23,12 +27,26 @@ class Hits(BaseModel):
     losing: float | None
 
 
+class Band(BaseModel):
+    """The duels, clear or not, whose likelier side was given a chance from `lowest` up to the next band's."""
+
+    lowest: float
+    duels: int
+    chance: float | None
+    """Their mean."""
+    won: float | None
+    """How often that side was the quicker."""
+
+
 class Intervals(BaseModel):
     coverage: float | None
     """Of all duels."""
     decided: float | None
-    """The share of the clear ones whose interval does not hold 1."""
+    """The share of the clear ones whose verdict is no tie."""
     decided_right: float | None
+    losses_decided: float | None = None
+    """The share of the clear losses whose verdict is `split`."""
+    calibration: list[Band] = []
 
 
 class Ranking(BaseModel):
@@ -76,10 +94,7 @@ class Scores(BaseModel):
             winning=int((truth > CLEAR).sum()),
             losing=int((truth < -CLEAR).sum()),
             verdicts={name: _hits(said, truth) for name, said in fuses.items()},
-            intervals={
-                name: _intervals(forecast.below[way], forecast.above[way], truth)
-                for name, way in ways.items()
-            },
+            intervals={name: _intervals(forecast.ratios(way), truth) for name, way in ways.items()},
             schedules={
                 name: _ranking(each.schedules, evidence, pairs)
                 for name, each in (("model", forecast), ("roofline", roofline))
@@ -97,12 +112,23 @@ def _hits(fuses: Array, truth: Array) -> Hits:
     )
 
 
-def _intervals(below: Array, above: Array, truth: Array) -> Intervals:
-    clear, decided = abs(truth) > CLEAR, (below > 0) | (above < 0)
+def _intervals(predicted: Sequence[Ratio], truth: Array) -> Intervals:
+    """Of the verdicts and intervals that a report would give."""
+    reported = [each.decided() for each in predicted]
+    below, above = np.log2([(each.low, each.high) for each in reported]).reshape(-1, 2).T
+    chances = np.array([each.chance_above_one for each in predicted])
+    clear, decided = abs(truth) > CLEAR, np.array([not each.is_tie for each in reported], bool)
+    right, sureness = (chances > 0.5) == (truth > 0), np.maximum(chances, 1 - chances)
+    bands = np.digitize(sureness, _BANDS[1:]) == np.arange(len(_BANDS))[:, None]
     return Intervals(
         coverage=_mean((below <= truth) & (truth <= above)),
         decided=_mean(decided[clear]),
-        decided_right=_mean(((below > 0) == (truth > 0))[clear & decided]),
+        decided_right=_mean(right[clear & decided]),
+        losses_decided=_mean((decided & right)[truth < -CLEAR]),
+        calibration=[
+            Band(lowest=lowest, duels=own.sum(), chance=_mean(sureness[own]), won=_mean(right[own]))
+            for lowest, own in zip(_BANDS, bands, strict=True)
+        ],
     )
 
 

@@ -46,6 +46,17 @@ class Trees:
             return np.empty(0)
         return np.asarray(features[:, 0] + self.booster.inplace_predict(features, validate_features=False))
 
+    def contributions(self, features: Array) -> Array:
+        """A column for each feature and a last for the bias. A row adds up to what the trees add to its estimate.
+
+        A split's feature is given the change in the expected value across it, which takes one walk down each tree.
+        """
+        if not len(features):
+            return np.empty((0, features.shape[1] + 1))
+        data = load_xgboost().DMatrix(features, nthread=1)
+        found = self.booster.predict(data, pred_contribs=True, approx_contribs=True, validate_features=False)
+        return np.asarray(found, float)
+
     @cached_property
     def booster(self) -> Booster:
         booster: Booster = load_xgboost().Booster({"nthread": 1})

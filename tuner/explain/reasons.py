@@ -13,8 +13,8 @@ from tuner.fusion.rewrites.winograd import winograd_saving
 from tuner.graph.operators.products import PRODUCTS
 from tuner.graph.stage import Stage
 from tuner.measure.memory import format_bytes
-from tuner.measure.statistics import NEGLIGIBLE
-from tuner.report import How, Verdict
+from tuner.measure.statistics import NEGLIGIBLE, Ratio
+from tuner.report import How, Source, Verdict, is_close
 from tuner.schedule.space import Draft
 from tuner.search.contest import Contest
 from tuner.target.device import Device
@@ -92,12 +92,13 @@ def reason(
     edge: Edge,
     contest: Contest,
     verdict: Verdict,
-    speedup: float,
+    speedup: Ratio,
     fused: Effort,
     split: Effort,
     *,
-    measured: bool,
+    source: Source,
 ) -> str:
+    """What differs between the sides. The model's grounds may be others, so nothing is said to decide for it."""
     if contest.is_empty:
         flow = contest.fused.flow
         is_view = any(flow.units[unit].role is Role.VIEW for link in edge.links for unit in link)
@@ -105,20 +106,24 @@ def reason(
         return f"nothing to gain: {cause}, so both plans run the same kernels"
     gain = _gain(contest)
     losses = _losses(edge, contest, fused, split)
+    if verdict == "split" and source == "predicted":
+        return f"{gain}, but {' and '.join(losses)}" if losses else f"looks slower, although it {gain}"
     if verdict == "split":
         return f"{' and '.join(losses or ['the fused loops run slower'])}, which outweighs that it {gain}"
     if verdict == "tie":
-        doubt = "the clock cannot tell the two apart" if measured else _leaning(speedup)
+        doubt = "the clock cannot tell the two apart" if source == "measured" else _leaning(speedup)
         return f"{' but '.join([gain, *losses[:1]])}; {doubt}"
     if losses:
         return f"{gain}, although it {' and '.join(losses)}"
     return f"{gain}; nothing is recomputed" if fused.recomputation < 1 + _NOTICEABLE else gain
 
 
-def _leaning(speedup: float) -> str:
-    if abs(speedup - 1) < NEGLIGIBLE:
-        return "only a measurement can tell which is quicker"
-    return f"{'fusing' if speedup > 1 else 'splitting'} looks quicker, but only a measurement can tell"
+def _leaning(speedup: Ratio) -> str:
+    if is_close(speedup.low, speedup.high):
+        return "no difference of over 10% is expected"
+    if abs(speedup.value - 1) < NEGLIGIBLE:
+        return "which is quicker is not known"
+    return f"{'fusing' if speedup.value > 1 else 'splitting'} looks quicker, but that is not known"
 
 
 def _gain(contest: Contest) -> str:

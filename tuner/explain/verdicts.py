@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 
 from tuner.analysis.static import static_features
+from tuner.cost.attribution import Factors
+from tuner.explain.drivers import drivers
 from tuner.explain.form_notes import exactness_notes, precision_notes, sparse_notes, winograd_notes
 from tuner.explain.headroom import headroom_ms
 from tuner.explain.obstacles import obstacle
@@ -19,7 +21,7 @@ from tuner.fusion.tvm import kernels_in_tvm
 from tuner.graph.builder import listing
 from tuner.graph.foreign import is_consequence, lacks
 from tuner.loops.schedule import Schedule
-from tuner.measure.statistics import NEGLIGIBLE, Ratio
+from tuner.measure.statistics import NEGLIGIBLE, SURE, Ratio
 from tuner.options import PlanName
 from tuner.report import (
     LEFT_OUT,
@@ -39,7 +41,7 @@ from tuner.report import (
     rounded,
 )
 from tuner.search.assembly import distinct
-from tuner.search.contest import Contest
+from tuner.search.contest import Contest, Sides
 from tuner.search.forms import family_of
 from tuner.search.fused_edge import FusedEdge
 from tuner.search.planner import Planner
@@ -186,9 +188,13 @@ class Verdicts:
         is_measured = self._best_ms is not None if contest.is_empty else self.costs.is_measured(contest)
         speedup, extra_ms = self.costs.speedup(contest), self._scale * self.costs.extra_ms(contest, self.best)
         request = self.planner.constraints.broken_by(contest.move_from(self.best).new)
+        source: Source = "measured" if is_measured else self.estimator.source
+        is_predicted, chance = source == "predicted", speedup.chance_above_one
+        speedup = speedup.decided() if is_predicted else speedup
         overruled = not (request or speedup.is_tie) and (speedup.value > 1) != self.best.fuses(edge)
         if overruled:  # other evidence chose the best plan, so this cannot be called settled
             speedup = Ratio(value=speedup.value, low=min(speedup.low, 0.99), high=max(speedup.high, 1.01))
+            chance = min(max(chance, 1 - SURE), SURE) if is_predicted else speedup.chance_above_one
         verdict = "tie" if speedup.is_tie else "fuse" if speedup.value > 1 else "split"
         fused_edge = FusedEdge(contest.fused, edge)
         how, alternatives = self._how(fused_edge), list(self._alternatives(fused_edge))
@@ -204,17 +210,28 @@ class Verdicts:
             verdict=verdict,
             speedup=rounded(speedup.value),
             interval=(rounded(speedup.low), rounded(speedup.high)),
-            chance=round(speedup.chance_above_one, 4),
+            chance=round(chance, 4),
             saves_ms=rounded(extra_ms if side == "fuse" else -extra_ms) or 0.0,
-            source="measured" if is_measured else self.estimator.source,
-            reason=reason(
-                edge, contest, verdict, speedup.value, *self._efforts(contest), measured=is_measured
-            )
+            source=source,
+            reason=reason(edge, contest, verdict, speedup, *self._efforts(contest), source=source)
+            + (self._grounds(contest) if is_predicted and not contest.is_empty else "")
             + remark,
             also=[self._names(other) for other in contest.flipped_edges() if other != edge],
             alternatives=[alternative for alternative, _ in alternatives],
             requested=side if request else None,
         )
+
+    def _grounds(self, contest: Contest) -> str:
+        """Of a predicted speed-up."""
+        speedup = self.costs.speedup(contest)
+        if speedup != self.estimator.speedup(contest.sides):
+            return "; worked out from earlier timings of its kernels"
+        return drivers(self._factors[contest.sides], speedup.value)
+
+    @cached_property
+    def _factors(self) -> dict[Sides, Factors]:
+        deciding = (self.costs.deciding(own) for own in self.contests.values() if own)
+        return self.estimator.factors(each.sides for each in deciding if not each.is_empty)
 
     def _how(self, fused_edge: FusedEdge) -> How:
         return fused_edge.how(self._schedule(fused_edge.carried[0]) if fused_edge.carried else Schedule())

@@ -11,6 +11,9 @@ from scipy.special import bdtr
 FEWEST_ROUNDS = 7
 """Fewer than six cannot give a 95% interval at all."""
 NEGLIGIBLE = 0.03
+SURE = 0.95
+"""A prediction names a side once its chance passes this."""
+_JUST_OVER_ONE = 1.001
 
 
 class Ratio(BaseModel):
@@ -38,6 +41,15 @@ class Ratio(BaseModel):
         middle, reach = log(self.value), abs(log((self.low if self.value > 1 else self.high) / self.value))
         wrong_side = 0.5 * 20 ** -(abs(middle) / reach) if reach else 0.5 * (middle == 0)
         return 1 - wrong_side if middle > 0 else wrong_side
+
+    def decided(self) -> "Ratio":
+        """For a prediction: with an interval that stops short of 1, if the chance of one side is `SURE`."""
+        if self.chance_above_one > SURE:
+            return Ratio(value=self.value, low=max(self.low, min(_JUST_OVER_ONE, self.value)), high=self.high)
+        if self.chance_above_one < 1 - SURE:
+            high = min(self.high, max(1 / _JUST_OVER_ONE, self.value))
+            return Ratio(value=self.value, low=self.low, high=high)
+        return self
 
     def scaled(self, factor: float) -> "Ratio":
         return Ratio(value=factor * self.value, low=factor * self.low, high=factor * self.high)

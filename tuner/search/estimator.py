@@ -4,8 +4,9 @@ from collections.abc import Iterable, Sequence
 from math import inf
 
 from tuner.analysis.static.warps import is_in_fragments
+from tuner.cost.attribution import Factors, attribute
 from tuner.cost.kernel_features import kernel_features
-from tuner.cost.model import ROOFLINE_SPREAD, CostModel, Outlook
+from tuner.cost.model import ROOFLINE_SPREAD, CostModel, Outlook, Rivals
 from tuner.fusion.kernel import Kernel
 from tuner.loops.contraction import count_products
 from tuner.measure.statistics import NEGLIGIBLE, Ratio
@@ -14,10 +15,6 @@ from tuner.search.contest import Sides
 from tuner.search.ranking import Ranking
 from tuner.search.scale import PRODUCTS_IN_A_MODEL
 from tuner.target.device import Device
-
-_MOST_IN_A_CONTEST = 5
-"""Kernels. The model of contests has seen no more, so beyond that the sums of the sides' times are compared."""
-_SPREAD_OF_SUMS = 1.5
 
 
 class Estimator:
@@ -54,6 +51,13 @@ class Estimator:
             self.prepare((), [sides])
         return self._speedups[sides]
 
+    def factors(self, contests: Iterable[Sides]) -> dict[Sides, Factors]:
+        """What the model's speed-ups are made of, before they are tempered. Empty if there is no model."""
+        self.prepare((), distinct := list(dict.fromkeys(contests)))
+        if not (self.model and distinct):
+            return {}
+        return dict(zip(distinct, attribute(self.model, self._rivals(distinct)), strict=True))
+
     def _look_at(self, kernels: Sequence[Kernel]) -> None:
         if not kernels:
             return
@@ -68,20 +72,17 @@ class Estimator:
             self._ms[kernel] = own[0][0] if own else 2 ** kernel_features(kernel, self.device).estimate_log_ms
 
     def _judge(self, contests: Sequence[Sides]) -> None:
-        speedups = {sides: self._by_sums(sides) for sides in contests}
-        small = [(fused, split) for fused, split in contests if len(fused + split) <= _MOST_IN_A_CONTEST]
-        if self.model and small:
-            seen = [
-                ([self._outlooks[k] for k in fused], [self._outlooks[k] for k in split])
-                for fused, split in small
-            ]
-            speedups.update(zip(small, self.model.speedups(seen), strict=True))
-        self._speedups.update((sides, self._tempered(sides, each)) for sides, each in speedups.items())
+        by_model = self.model.speedups(self._rivals(contests)) if self.model and contests else None
+        for sides, speedup in zip(contests, by_model or map(self._by_roofline, contests), strict=True):
+            self._speedups[sides] = self._tempered(sides, speedup)
 
-    def _by_sums(self, sides: Sides) -> Ratio:
+    def _rivals(self, contests: Sequence[Sides]) -> list[Rivals]:
+        known = self._outlooks
+        return [([known[k] for k in fused], [known[k] for k in split]) for fused, split in contests]
+
+    def _by_roofline(self, sides: Sides) -> Ratio:
         fused, split = (sum(map(self._ms.__getitem__, side)) for side in sides)
-        spread = _SPREAD_OF_SUMS if self.model else ROOFLINE_SPREAD
-        return Ratio(value=1, low=1 / spread, high=spread).scaled(split / fused)
+        return Ratio(value=1, low=1 / ROOFLINE_SPREAD, high=ROOFLINE_SPREAD).scaled(split / fused)
 
     def _tempered(self, sides: Sides, speedup: Ratio) -> Ratio:
         """No gain is expected of a longer chain of products than the estimates are known to get right.

@@ -17,6 +17,7 @@ from tuner.cost.features import FEATURE_VERSION
 from tuner.cost.model import CostModel
 from tuner.cost.schedule_features import ScheduleFeatures
 from tuner.cost.trees import matrix
+from tuner.measure.statistics import Ratio
 from tuner.store.derived import load_kernels
 from tuner.store.devices import plausible_devices
 from tuner.store.evidence import passing_trials
@@ -101,7 +102,7 @@ def checked_duels(engine: sa.Engine, row: ModelRow, model: CostModel, device: st
     return [
         Check(each, each.speedup, predicted.value, is_held_out, (predicted.low, predicted.high))
         for each, predicted, is_held_out in zip(
-            latest, model.speedups(contests) if latest else [], held_out, strict=True
+            latest, map(Ratio.decided, model.speedups(contests) if latest else []), held_out, strict=True
         )
     ]
 

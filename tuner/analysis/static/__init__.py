@@ -4,6 +4,7 @@ Drafting a kernel's schedules takes tens of milliseconds, and a planner weighs h
 take a fraction of one: two walks from the outputs back to the inputs, with sets of loops as bit masks.
 """
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -11,6 +12,7 @@ from tuner.analysis.static.instructions import Instructions, count_instructions
 from tuner.analysis.static.steps import Steps
 from tuner.analysis.static.tasks import Tasks, divide_into_tasks
 from tuner.fusion.kernel import Kernel
+from tuner.graph.tensor import Tensor
 from tuner.target.device import Device
 
 
@@ -19,6 +21,12 @@ class StaticFeatures:
     steps: Steps
     instructions: Instructions
     tasks: Tasks
+    partly_read: Mapping[str, int]
+    """As `Steps.bytes_read`."""
+
+    def touched(self, tensors: Iterable[Tensor]) -> int:
+        """The bytes that a run reads or writes of these."""
+        return sum([self.partly_read.get(tensor.name) or tensor.bytes for tensor in tensors])
 
     def recomputation(self, device: Device) -> float:
         """Its work over that of the stages one by one. What fits no tile is computed at each load."""
@@ -32,4 +40,6 @@ class StaticFeatures:
 def static_features(kernel: Kernel, lanes: int) -> StaticFeatures:
     steps = Steps.of(kernel)
     instructions = count_instructions(steps, lanes)
-    return StaticFeatures(steps, instructions, divide_into_tasks(steps, instructions.work))
+    return StaticFeatures(
+        steps, instructions, divide_into_tasks(steps, instructions.work), steps.bytes_read()
+    )

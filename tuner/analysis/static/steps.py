@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from math import ceil
 from typing import NamedTuple
 
 from tuner.analysis.static.profile import Profile, profile_of
 from tuner.fusion.kernel import Kernel
 from tuner.fusion.wiring import Wired
 from tuner.graph.tensor import DType, Shape, Tensor
+from tuner.target.device import CACHE_LINE
 
 
 class Step(NamedTuple):
@@ -49,6 +52,16 @@ class Steps(NamedTuple):
     @property
     def tiles(self) -> list[Tensor]:
         return [step.output for step in self.backwards if step.output.name in self.reused]
+
+    def bytes_read(self) -> dict[str, int]:
+        """Of the inputs that a run reads only a part of, as a gather does of its table."""
+        loaded: dict[str, float] = defaultdict(float)
+        for _, operands, profile, _ in self.backwards:
+            for read in profile.reads:
+                tensor = operands[read.operand]
+                each = tensor.dtype.size if read.contiguous else CACHE_LINE
+                loaded[tensor.name] += profile.elements * read.times * each
+        return {t.name: ceil(loaded[t.name]) for t in self.kernel.inputs if 0 < loaded[t.name] < t.bytes}
 
 
 def union(masks: Sequence[int], numbers: Iterable[int]) -> int:
