@@ -47,7 +47,7 @@ def test_transposed_convolutions(rank):
 def test_no_phase_has_a_tap_that_the_weight_lacks(taps, stride):
     x, w = np.ones((1, 3, 9), np.float32), np.ones((3, 1, taps), np.float32)
     graph, _ = single("conv1d_transpose", x, w, strides=stride)
-    products = [stage for stage in graph.operations[0].stages if stage.reductions]
+    products = [stage for each in graph.operations for stage in each.stages if stage.reductions]
     terms = [
         each.output.shape[-1] * prod(loop.span for loop in each.reductions[0].loops) for each in products
     ]
@@ -87,3 +87,9 @@ class TestLayers:
     @pytest.mark.long
     def test_kernels(self, text):
         runs_as_the_runtime_does(model(text))
+
+
+def test_phases_with_unequal_taps_are_each_an_operation():
+    made = model("(float[1,2,4,4] x, float[2,3,3,3] w) => (y) { y = ConvTranspose<strides = [2, 2]>(x, w) }")
+    operations = read_as_the_runtime_does(made, atol=1e-5).operations
+    assert [sum(len(stage.reductions) for stage in each.stages) for each in operations] == [1, 1, 1, 1, 0]

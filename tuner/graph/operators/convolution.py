@@ -23,6 +23,25 @@ _UNFOLDED_AT_ONCE = 1 << 19
 """Elements of windows that a meaning copies for one matrix product."""
 
 
+def checked_layouts(
+    x: Tensor, weight: Tensor, standard: str, layouts: tuple[str, str, str | None], groups: int = 1
+) -> tuple[Layout, Layout, Layout]:
+    """Of the data, the weight and the result. The weight's `standard` has an I for each channel of a group."""
+    (data_layout, kernel_layout, out_layout), image = layouts, f"NC{standard[2:]}"
+    data = Layout.of("data_layout", data_layout, image, x)
+    kernel = Layout.of("kernel_layout", kernel_layout, standard, weight)
+    out = Layout.of("out_layout", out_layout or data_layout, image)
+    channels, sizes = data.to_standard(x.shape)[1], kernel.to_standard(weight.shape)
+    if (depth := sizes[standard.index("I")]) * groups != channels:
+        raise InputError(
+            f"{describe(x)} has {channels} channels as {data_layout}, but {describe(weight)} takes "
+            f"{depth} as {kernel_layout}" + f" in each of {groups} groups" * (groups > 1)
+        )
+    if 0 in sizes[2:]:
+        raise InputError(f"the filters of {describe(weight)} are empty")
+    return data, kernel, out
+
+
 @dataclass(frozen=True)
 class Convolution:
     """Which elements meet, whatever their types."""
@@ -45,23 +64,12 @@ class Convolution:
         padding: Padding,
         dilation: Counts,
     ) -> Self:
-        data_layout, kernel_layout, out_layout = layouts
-        data = Layout.of("data_layout", data_layout, f"NC{space}", x)
-        kernel = Layout.of("kernel_layout", kernel_layout, f"OI{space}", weight)
-        out = Layout.of("out_layout", out_layout or data_layout, f"NC{space}")
-        channels = data.to_standard(x.shape)[1]
-        filters, depth, *taps = kernel.to_standard(weight.shape)
-        if depth * groups != channels:
-            raise InputError(
-                f"{describe(x)} has {channels} channels as {data_layout}, but {describe(weight)} takes "
-                f"{depth} as {kernel_layout}" + f" in each of {groups} groups" * (groups > 1)
-            )
+        data, kernel, out = checked_layouts(x, weight, f"OI{space}", layouts, groups)
+        filters, _, *taps = kernel.to_standard(weight.shape)
         if filters % groups:
             raise InputError(
                 f"the {filters} filters of {describe(weight)} do not divide into {groups} groups"
             )
-        if 0 in taps:
-            raise InputError(f"the filters of {describe(weight)} are empty")
         return cls(Windows.over(x, data, taps, strides, padding, dilation), weight, kernel, out, groups)
 
     @property

@@ -16,6 +16,7 @@ import numpy as np
 from tuner.errors import InputError
 from tuner.graph.expr import Expr, load, select, within
 from tuner.graph.index import Index
+from tuner.graph.operators.convolution import checked_layouts
 from tuner.graph.operators.draft import At, Draft
 from tuner.graph.operators.movement import Size
 from tuner.graph.operators.products import OutType, check_one_each, product_type, summand, summands
@@ -120,20 +121,11 @@ def _register(space: str) -> None:
         out_dtype: OutType = None,
     ) -> Meaning:
         dtype = product_type(x, weight, bias, out_dtype)
-        data = Layout.of("data_layout", data_layout, f"NC{space}", x)
-        kernel = Layout.of("kernel_layout", kernel_layout, f"IO{space}", weight)
-        out = Layout.of("out_layout", out_layout or data_layout, f"NC{space}")
+        data, kernel, out = checked_layouts(x, weight, f"IO{space}", (data_layout, kernel_layout, out_layout))
         batch, channels, *sizes = data.to_standard(x.shape)
-        taken, each, *taps = kernel.to_standard(weight.shape)
-        if taken != channels:
-            raise InputError(
-                f"{describe(x)} has {channels} channels as {data_layout}, but {describe(weight)} takes "
-                f"{taken} as {kernel_layout}"
-            )
+        _, each, *taps = kernel.to_standard(weight.shape)
         if channels % groups:
             raise InputError(f"the {channels} channels of {describe(x)} do not divide into {groups} groups")
-        if 0 in taps:
-            raise InputError(f"the filters of {describe(weight)} are empty")
         depth, filters = channels // groups, each * groups
         check_one_each(bias, filters, "filter")
         sides, extra = sides_of(padding, rank), one_per_dimension("output_padding", output_padding, rank)
@@ -167,8 +159,8 @@ def _register(space: str) -> None:
             shape = phased.to_stored([batch, filters, *counts])
             parts[kinds] = draft.private(f"phases{number}", shape, partial(convolved, kinds))
 
-        if len(parts) > 1:
-            draft.passes.append(draft.stages[-1].output)
+        if len(parts) > 1:  # each kind wants a schedule of its own
+            draft.passes += parts.values()
 
         def interleaved(at: At) -> Expr:
             n, f, *indices = out.to_standard(at)
