@@ -9,6 +9,7 @@ from tests.graph.test_operators import result, single
 from tests.kernels import on_the_likeliest_plans
 from tuner.errors import InputError
 from tuner.graph.index_checks import check_known_indices
+from tuner.graph.operators.scatter import searches_long
 from tuner.graph.work import steps_of
 from tuner.measure.checking.feeds import ordinary_feeds
 
@@ -97,6 +98,14 @@ def test_work_is_far_from_quadratic():
     x, indices = np.broadcast_to(np.float32(0), 2**20), np.broadcast_to(0, 2**20)
     graphs = single("cumsum", x, axis=0), single("scatter_elements", x, indices, x, reduction="add")
     assert all(sum(map(steps_of, graph.operations)) < 30 * x.size for graph, _ in graphs)
+
+
+@pytest.mark.parametrize("reduction", ["none", "add"])
+@pytest.mark.parametrize(("updates", "is_long"), [(2, False), (500, True), (9000, True)])
+def test_long_searches_are_told_from_short_ones(updates, is_long, reduction):
+    operands = noise(9000), np.zeros(updates, np.int64), noise(updates)
+    graph, _ = single("scatter_elements", *operands, reduction=reduction)
+    assert any(map(searches_long, graph.operations)) == is_long
 
 
 def test_no_plan_fuses_the_passes_of_a_sort():

@@ -352,6 +352,19 @@ def test_an_input_that_decides_a_shape_stays_an_input(races, tmp_path):
         np.testing.assert_allclose(got, session(original).run(None, own), atol=1e-5)
 
 
+@pytest.mark.long
+def test_a_scatter_of_many_updates_is_left_to_the_runtime(races, tmp_path):
+    original = model(
+        """g (float[40, 160] x) => (float[40, 160] y) {
+            a = MatMul(x, w1)  size = Abs(a)  at = Cast<to = 7>(size)
+            y = ScatterElements<axis = 1, reduction = "add">(a, at, x)
+        }"""
+    )
+    tuner.build(tuner.load_graph(original), bundle := tmp_path / "bundle", runtime="onnxruntime")
+    first, last = operators_run(bundle, original, rows(40))
+    assert first.startswith("Region") and last == "ScatterElements"
+
+
 def test_a_cache_whose_length_is_data_is_left_to_the_runtime():
     made = parser.parse_model(
         """<ir_version: 9, opset_import: ["": 18, "com.microsoft": 1]>

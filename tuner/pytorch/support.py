@@ -12,6 +12,7 @@ from tuner.errors import InputError
 from tuner.frontends import read_graph
 from tuner.frontends.pytorch.tracing import Argument, trace
 from tuner.graph.foreign import lacks
+from tuner.graph.operators.scatter import searches_long
 from tuner.pytorch import nodes
 from tuner.pytorch.nodes import example, hint, tensors_of
 
@@ -76,6 +77,8 @@ def _tried(node: fx.Node) -> Answer:
     graph = read_graph(traced.model, name=node.name)
     if lacking := lacks(graph.operations):
         return f"not supported: {', '.join(lacking)}"
+    if any(map(searches_long, graph.operations)):
+        return "it scatters many updates, which PyTorch does more quickly"
     expected = [*tensors_of(node), *(operands[places[n]] for n in traced.changed)]
     types = [(_hinted(each.shape), str(each.dtype).removeprefix("torch.")) for each in expected]
     if types != [(each.shape, str(each.dtype)) for each in graph.outputs]:

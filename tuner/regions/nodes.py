@@ -11,6 +11,7 @@ from tuner.frontends.onnx.protos import reads
 from tuner.frontends.onnx.reader import trace_onnx
 from tuner.frontends.onnx.translation import Trace
 from tuner.graph.graph import Graph, Operation
+from tuner.graph.operators.scatter import searches_long
 from tuner.graph.work import steps_of
 from tuner.measure.checking.ties import quantisers_in
 from tuner.regions.source import Source
@@ -69,6 +70,8 @@ def read_nodes(source: Source, survey: Survey, name: str) -> Reading:
             role = "copied"
         elif not all(n in seen for n in proto.output if n):
             role = "hosted"  # its results could not be handed over
+        elif any(map(searches_long, operations)):
+            role = "hosted"
         elif not (trace.operations or trace.is_alias):
             role = "copied"
         elif trace.operations and not operations and trace.name not in absorbed:

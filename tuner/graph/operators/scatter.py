@@ -14,7 +14,7 @@ import numpy as np
 
 from tuner.errors import InputError, UnsupportedError
 from tuner.graph.expr import Expr, Position, apply, cast, const, load, lookup, select, widen, within
-from tuner.graph.graph import IndexRange
+from tuner.graph.graph import PASS, IndexRange, Operation
 from tuner.graph.index import Axis, Index, flatten, unflatten
 from tuner.graph.operators.draft import At, Draft
 from tuner.graph.operators.gather import Mode, clamped_places, table_dimension
@@ -48,6 +48,8 @@ _UFUNCS = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minim
 _FEW_COMPARISONS = 2**24
 _COMPARISONS_IN_A_PROBE = 32
 """In vectors, so many take about as long as one step of a binary search."""
+_COMPARISONS_IN_A_MOVE, _NEGLIGIBLE = 16, 2**18
+"""So many take as long as it does to read or write an element, and to leave a region and enter the next."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,16 @@ class _Updates:
     """The walks along which the indices differ. Each of their points is a *line* with its own indices."""
     indices: Callable[[Index, Along], Sequence[Expr]]
     value: Callable[[Index, Along], Expr]
+
+
+def searches_long(operation: Operation) -> bool:
+    """Whether it is part of a scatter that a runtime, which stores each update at its place, does far more quickly."""
+    if operation.operator not in SCATTERS:
+        return operation.operator == PASS
+    moved = sum(tensor.elements for tensor in (*operation.inputs, *operation.outputs))
+    loops = ((stage, loop) for stage in operation.stages for each in stage.reductions for loop in each.loops)
+    comparisons = sum(stage.output.elements * loop.span for stage, loop in loops)
+    return comparisons > max(_COMPARISONS_IN_A_MOVE * moved, _NEGLIGIBLE)
 
 
 @operator(Kind.opaque, numbers=DType.INT64)
