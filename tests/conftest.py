@@ -13,6 +13,8 @@ def pytest_configure():
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # The two halves of the suite disturb each other, and no test depends on a time.
     os.environ["FUSETUNE_MAX_DISTURBANCE"] = "1"
+    # Every fresh home would be calibrated, and predictions would follow the clock.
+    os.environ["FUSETUNE_ADAPT"] = "0"
     # Or each child would compile the project again.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     # A shell starts a background job with SIGINT ignored, and the processes that tests interrupt would inherit that.

@@ -3,6 +3,7 @@
 import re
 import subprocess
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Literal
 
 from pydantic import BaseModel
@@ -15,6 +16,7 @@ from tuner.measure.failure import Failure
 from tuner.measure.gpu.devices import EXTRAS, find_gpu, nvrtc_version
 from tuner.measure.host import describe_host
 from tuner.measure.lab import open_lab
+from tuner.measure.turns import turn_on
 from tuner.options import Options
 from tuner.search.site import Site
 from tuner.settings import Settings
@@ -23,6 +25,7 @@ from tuner.store.devices import Rig, known_rigs
 from tuner.store.faults import require_room_in, require_whole
 from tuner.target.device import Device
 from tuner.target.gpus import ARCHITECTURES
+from tuner.training.calibration import LONGEST, calibrate, wants_calibration
 
 Part = Literal["cc", "nvrtc", "nvcc", "xgboost", "cpu", "gpu", "database"]
 
@@ -39,7 +42,7 @@ class Diagnosis(BaseModel):
 
 
 def diagnose() -> Diagnosis:
-    """Probes and logs a local device that the log has no plausible roofline of, as a first `tune` would."""
+    """Probes a local device that the log does not know, and calibrates the cost model, as a first `tune` would."""
     settings, host = Settings(), describe_host()
     parts: dict[Part, Finding] = {
         "cc": _c_compiler(settings.cc),
@@ -116,11 +119,15 @@ def _database(url: str) -> tuple[Finding, list[Rig]]:
 
 def _probed(target: str) -> Rig:
     site = Site.equipped(Options.of(target=target))
-    if site.is_logged:
-        return site.rig
     assert site.compiler is not None
-    with open_lab(site.compiler, site.rig.device) as lab:
-        return site.with_roofline(lab).rig
+    if not site.is_logged:
+        with open_lab(site.compiler, site.rig.device) as lab:
+            site = site.with_roofline(lab)
+    with suppress(UnavailableError):  # no xgboost, which is a finding of its own
+        if wants_calibration(site, LONGEST):
+            with turn_on("cpu"):
+                calibrate(site, LONGEST)
+    return site.rig
 
 
 def _devices(probed: list[Rig], unprobed: list[Device], logged: list[Rig]) -> Iterator[Rates]:

@@ -41,6 +41,7 @@ from tuner.search.site import Site
 from tuner.search.tune import Search
 from tuner.store.log import Tuning
 from tuner.store.retraining import train_a_first_model, wants_a_first_model
+from tuner.training.calibration import LONGEST, calibrate, wants_calibration
 
 _SLOW_TO_BIND = 8 << 20
 _CLIMB_OF_A_BUILD, _CLIMB_OF_A_KERNEL = 2400, 200
@@ -101,6 +102,11 @@ class Session(ExitStack):
         if is_first or not self.site.is_logged:
             with budget.turn(options.target, "measuring the device"):
                 self.site = self.site.probed(self._measurer.watch.roofline(), anew=options.retune)
+        if is_first and wants_calibration(
+            self.site, seconds := min(options.budget / 10, LONGEST, budget.left / 4)
+        ):
+            with budget.turn("cpu", "calibrating the cost model"):
+                calibrate(self.site, seconds)
         resumed = Findings() if options.retune else Findings(schedules=earlier.findings.schedules)
         if self._earlier and not options.retune:
             resumed.speedups = earlier.findings.speedups

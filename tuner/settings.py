@@ -41,6 +41,7 @@ class Settings(Limits):
     server: str | None = None
     token: str | None = Field(default=None, repr=False)
     max_disturbance: float = Field(default=0.15, ge=0, le=1)
+    adapt: bool = True
     share_gpu: bool = False
     cc: str = Field(default="cc", validation_alias="CC")
 

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from math import prod
 
 import numpy as np
@@ -8,6 +9,7 @@ from tests.cost.worlds import draft, world
 from tests.search.graphs import bag
 from tuner.cost.attribution import attribute
 from tuner.cost.causes import Cause
+from tuner.cost.correction import Correction
 from tuner.cost.forecast import Forecast
 from tuner.cost.kernel_model import both_rows
 from tuner.cost.model import Outlook
@@ -27,6 +29,7 @@ def test_the_factors_multiply_to_the_models_speedup(seed, drafts):
     planner = Site.described(Options(arch="avx2")).planner(Constraints(Dataflow(drawn_graph(seed))))
     estimator, plan = planner.costs.estimator, Partition(planner.baselines["unfused"])
     estimator.drafts = drafts
+    estimator.model = replace(estimator.model, correction=Correction(np.full(9, 0.1), np.full(6, 0.1)))
     sides = [own[0].sides for own in planner.contests(plan).values() if own and not own[0].is_empty]
     rivals = estimator._rivals(sides)
     rivals.append((rivals[0][0], 3 * rivals[0][1]))  # too large for the trees of contests
@@ -42,7 +45,7 @@ def test_the_cause_is_the_one_that_the_world_has():
     model = train(evidence)[0]
     forecast = Forecast.of(model, evidence)
     rows = both_rows(evidence, forecast.schedules)
-    seen = list(map(Outlook, np.exp2(forecast.kernels.ravel()), rows))
+    seen = list(map(Outlook, np.exp2(times := forecast.kernels.ravel()), rows, times))
     number = 3 * evidence.speedups.argmin()
     for first in (number, len(evidence.static) + number):
         (factors,) = attribute(model, [(seen[first : first + 1], seen[first + 1 : first + 3])])

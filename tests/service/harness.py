@@ -52,6 +52,7 @@ class Installation:
         self._environment = {name: value for name, value in os.environ.items() if "FUSETUNE_" not in name}
         self._environment |= {"FUSETUNE_HOME": str(home), "FUSETUNE_LOCK_DIR": str(home)}
         self._environment["FUSETUNE_MAX_DISTURBANCE"] = "1"
+        self._environment["FUSETUNE_ADAPT"] = "0"
         self._environment |= {"PYTHONPATH": str(FAKE)} if fake else {}
         self._environment |= ({"FUSETUNE_DATABASE_URL": database} if database else {}) | environment
         self._daemons = []

@@ -70,6 +70,8 @@ def _of_contests(model: CostModel, rows: Array, of_sums: Array) -> Array:
     sizes = np.abs(parts) + 1e-9
     parts += added[:, :_SUMS].sum(1, keepdims=True) * sizes / sizes.sum(1, keepdims=True)
     parts += added[:, _SUMS:] @ _OF_CONTESTS
+    as_trained = contest_model.unsquashed(parts.sum(1))
+    parts[:, list(Cause).index(Cause.DEVICE)] = model.correction.for_contests(rows, as_trained)
     return _through(contest_model.unsquashed, parts)
 
 

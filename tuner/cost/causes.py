@@ -19,6 +19,7 @@ class Cause(Enum):
     LOOPS = "loop and index overhead"
     PRODUCTS = "the shape of the products"
     PRECEDENT = "the kernels' kind and size"
+    DEVICE = "earlier timings on this device"
 
 
 _FEATURES = {

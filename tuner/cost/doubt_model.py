@@ -24,8 +24,13 @@ def errors_of(predicted: Array, measured: Array) -> Array:
     return np.asarray(_outward(predicted) * np.stack([inward, measured - predicted]))
 
 
+def sizes_of_errors(predicted: Array, measured: Array) -> Array:
+    """What the doubts are the means of."""
+    return np.maximum(errors_of(predicted, measured), 0) + _LEAST_ERROR
+
+
 def fit_doubt(contests: Array, predicted: Array, measured: Array) -> Trees:
-    sizes = np.maximum(errors_of(predicted, measured), 0).ravel() + _LEAST_ERROR
+    sizes = sizes_of_errors(predicted, measured).ravel()
 
     def loss(expected: Array) -> tuple[Array, Array]:
         return np.maximum(1 - sizes / np.exp2(expected), -5), np.ones_like(sizes)

@@ -38,9 +38,8 @@ class Forecast:
         schedules = model.schedules.log_ms(evidence.schedules)
         rows = both_rows(evidence, schedules)
         kernels = model.kernels.log_ms(rows).reshape(2, -1)
-        return Forecast(
-            schedules, kernels, *model.verdicts(duel_rows(evidence, rows, kernels)).reshape(3, 2, -1)
-        )
+        verdicts = model.verdicts(duel_rows(evidence, rows, kernels)).reshape(3, 2, -1)
+        return Forecast(schedules, kernels + model.correction.for_kernels(rows).reshape(2, -1), *verdicts)
 
     def ratios(self, way: int) -> list[Ratio]:
         """Of the duels, by `STATIC` or `DRAFTED`."""

@@ -104,6 +104,11 @@ class Costs:
         tried = (call.kernel for call in calls if self.history.trials(call.kernel))
         return all(next(self.schedules(kernel), None) for kernel in tried)
 
+    def least_ms(self, kernel: Kernel) -> float:
+        """To read its weights in this graph. No estimate is less."""
+        weights = sum(tensor.bytes for tensor in kernel.weights if tensor not in kernel.structure)
+        return weights * self._ms_per_byte_of_weights
+
     def _change_in(self, contest: Contest) -> float:
         then = self.history.comparisons[contest.key].basis
         return self.basis(contest) / then if then else 1
@@ -118,8 +123,7 @@ class Costs:
         return self._estimated_ms(kernel)
 
     def _estimated_ms(self, kernel: Kernel) -> float:
-        weights = sum(tensor.bytes for tensor in kernel.weights if tensor not in kernel.structure)
-        return max(self.estimator.ms(kernel), weights * self._ms_per_byte_of_weights)
+        return max(self.estimator.ms(kernel), self.least_ms(kernel))
 
     @cached_property
     def _ms_per_byte_of_weights(self) -> float:

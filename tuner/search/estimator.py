@@ -1,10 +1,11 @@
 """The times of kernels and the speed-ups of fusions, from the cost model or else the roofline, and no clock."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from math import inf
 
 from tuner.analysis.static.warps import is_in_fragments
 from tuner.cost.attribution import Factors, attribute
+from tuner.cost.correction import Misses
 from tuner.cost.kernel_features import kernel_features
 from tuner.cost.model import ROOFLINE_SPREAD, CostModel, Outlook, Rivals
 from tuner.fusion.kernel import Kernel
@@ -57,6 +58,14 @@ class Estimator:
         if not (self.model and distinct):
             return {}
         return dict(zip(distinct, attribute(self.model, self._rivals(distinct)), strict=True))
+
+    def misses(self, times: Mapping[Kernel, float], speedups: Mapping[Sides, float]) -> Misses | None:
+        """Of the model, against these measurements. None if there is no model, or no time."""
+        if not (self.model and times):
+            return None
+        self.prepare(times, speedups)
+        duels = zip(self._rivals(list(speedups)), speedups.values(), strict=True)
+        return self.model.misses([(self._outlooks[kernel], ms) for kernel, ms in times.items()], list(duels))
 
     def _look_at(self, kernels: Sequence[Kernel]) -> None:
         if not kernels:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import sqlalchemy as sa
 
+from tuner.cost.correction import Correction
 from tuner.errors import InputError, UnavailableError
 from tuner.fusion.constraints import Constraints
 from tuner.measure.cpu.compiler import Compiler
@@ -141,6 +142,8 @@ class Site:
         rig = replace(self.rig, device=self.rig.device.model_copy(update={"roofline": roofline}))
         if self.is_logged and not rig.device.has_plausible_roofline:
             return self
+        if self.is_logged and roofline.is_far_above(self.rig.device.roofline):
+            self.log.forget_misses()  # they are of predictions from the old one
         add_rig(self.engine, rig)
         replace_roofline(self.engine, rig)
         return replace(self, rig=rig, is_logged=True)
@@ -189,8 +192,10 @@ class Site:
             raise (UnavailableError if self.is_local else InputError)(f"option precision: {lack}")
         if starter and device.roofline == Roofline():
             device = device.model_copy(update={"roofline": starter.card.roofline})
-        estimator = Estimator(device, self.models.current(), drafts=scale.is_drafted, rewrites=rewrites)
-        log = TuningLog(self.engine, self.rig.key, flow.key, self.run_id)
+        log, model = TuningLog(self.engine, self.rig.key, flow.key, self.run_id), self.models.current()
+        if model and model.id and self.is_logged and Settings().adapt:
+            model = replace(model, correction=Correction.of(log.misses_elsewhere(model.id)))
+        estimator = Estimator(device, model, drafts=scale.is_drafted, rewrites=rewrites)
         history = History(log, findings, reads=reads, writes=writes, rewrites=rewrites)
         return Planner(Costs(flow, estimator, history), constraints, scale, exported)
 

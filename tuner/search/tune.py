@@ -19,6 +19,7 @@ from tuner.search.contest import Contest
 from tuner.search.duels import duels_of
 from tuner.search.holder import Holder
 from tuner.search.kernel_tuner import KernelTuner
+from tuner.search.misses import record_misses
 from tuner.search.planner import Planner
 from tuner.search.play_off import play_off
 from tuner.search.trials import Candidate, Trials
@@ -249,6 +250,7 @@ class Search:
         if history.writes and self.is_fact:
             duels = duels_of(agenda.of_edges, self.costs)
             history.log.add_duels([duel for duel in duels if duel.fused_kernels or not is_resumed])
+            record_misses(agenda.contests.values(), self.costs)
 
     def _turn(self, activity: str) -> AbstractContextManager[None]:
         return self.budget.turn(self.costs.device.target, activity)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
+from tuner.cost.correction import Misses
 from tuner.cost.features import FEATURE_VERSION
 from tuner.fusion.kernel import Kernel
 from tuner.fusion.serial import dump_kernel
@@ -15,9 +16,10 @@ from tuner.store.derived import describe_kernel, size_duels
 from tuner.store.operators import operators_in
 from tuner.store.rows import insert_once
 from tuner.store.runs import add_kernels
-from tuner.store.tables import duels, kernels, trials, tunings
+from tuner.store.tables import duels, kernels, misses, trials, tunings
 
 _KEYS_IN_A_QUERY = 500
+_GRAPHS_THAT_CORRECT = 40
 _TRIALS = (
     sa.select(*trials.c["kernel_key", "schedule", "status", "detail", "ms", "steady_ms"])
     .filter_by(device_key=sa.bindparam("device_key"), generator_version=sa.bindparam("generator_version"))
@@ -124,6 +126,36 @@ class TuningLog:
     def add_tuning(self, graph_key: str, tuning: Tuning) -> None:
         with self._engine.begin() as connection:
             connection.execute(sa.insert(tunings).values(graph_key=graph_key, **vars(tuning), **self._scope))
+
+    def set_misses(self, model_id: int, found: Misses) -> None:
+        """In place of this graph's earlier ones."""
+        own = {"model_id": model_id, "graph_key": self._graph_key, **self._scope}
+        with self._engine.begin() as connection:
+            connection.execute(sa.delete(misses).filter_by(**own))
+            connection.execute(sa.insert(misses).values(content=found.model_dump_json(), **own))
+
+    def misses_elsewhere(self, model_id: int) -> list[Misses]:
+        """On the latest other graphs. Without its own, a graph's report stays the same once it is tuned."""
+        query = (
+            self._misses(model_id).where(misses.c.graph_key != self._graph_key).limit(_GRAPHS_THAT_CORRECT)
+        )
+        with self._engine.connect() as connection:
+            return [Misses.model_validate_json(content) for content in connection.scalars(query)]
+
+    def has_misses(self, model_id: int, graph_key: str) -> bool:
+        with self._engine.connect() as connection:
+            return connection.scalar(self._misses(model_id).filter_by(graph_key=graph_key)) is not None
+
+    def forget_misses(self) -> None:
+        with self._engine.begin() as connection:
+            connection.execute(sa.delete(misses).filter_by(**self._scope))
+
+    def _misses(self, model_id: int) -> sa.Select[str]:
+        return (
+            sa.select(misses.c.content)
+            .filter_by(model_id=model_id, **self._scope)
+            .order_by(misses.c.id.desc())
+        )
 
     def _insert(self, table: sa.Table) -> sa.Insert:
         return sa.insert(table).values(graph_key=self._graph_key, run_id=self._run_id, **self._scope)

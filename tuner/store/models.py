@@ -18,7 +18,9 @@ from tuner.store.tables import models, trials
 Status = Literal["current", "pinned", "spare"]
 """A pinned model is in use, and stays so whatever is trained."""
 
-_SUMMARY = [column for column in models.c if column.name not in PARTS]
+_INDEXED = models.c["id", "origin", "status", "created_at"]
+"""SQLite would read through megabytes of trees to reach these in the table."""
+_LEADING = models.c["id", "target", "feature_version", "trained_on", "last_trial_id", "scores"]
 _loaded: dict[str, tuple[object, CostModel]] = {}
 """The latest of each target, as parsing its trees takes longer than a prediction."""
 
@@ -142,8 +144,9 @@ def scores_of(model: CostModel, scores: Scores) -> dict[str, object]:
 
 def _rows(engine: sa.Engine, condition: sa.ColumnElement[bool]) -> list[ModelRow]:
     with engine.connect() as connection:
-        rows = connection.execute(sa.select(*_SUMMARY).where(condition).order_by(models.c.id.desc()))
-        return [ModelRow.model_validate(row._asdict()) for row in rows]
+        rows = connection.execute(sa.select(*_INDEXED).where(condition).order_by(models.c.id.desc())).all()
+        rest = {row.id: row._asdict() for row in connection.execute(sa.select(*_LEADING).where(condition))}
+    return [ModelRow.model_validate(row._asdict() | rest[row.id]) for row in rows]
 
 
 def _in_use(rows: list[ModelRow]) -> ModelRow | None:

@@ -147,4 +147,17 @@ models = sa.Table(
     sa.Column("origin", sa.String(64), nullable=False, server_default="trained"),
     sa.Column("status", sa.String(16), nullable=False, server_default="spare"),
     sa.Column("contest_content", sa.LargeBinary),
+    sa.Index("ix_models_by_target", "target", "id", "origin", "status", "created_at"),
+)
+
+misses = sa.Table(
+    "misses",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("device_key", sa.String(32), nullable=False),
+    sa.Column("generator_version", sa.Integer, nullable=False),
+    sa.Column("model_id", sa.Integer, nullable=False),
+    sa.Column("graph_key", sa.String(32), nullable=False),
+    sa.Column("content", sa.Text, nullable=False),
+    sa.Index(None, "device_key", "model_id", "id"),
 )
