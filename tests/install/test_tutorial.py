@@ -20,7 +20,6 @@ def test_the_commands_run_as_they_stand(tmp_path):
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
         "FUSETUNE_HOME": str(tmp_path / "home"),
         "FUSETUNE_MAX_DISTURBANCE": "1",  # other tests run beside this one
-        "FUSETUNE_ADAPT": "0",
     }
     script = ["bash", "-euo", "pipefail", "-c", "\n".join(steps)]
     done = subprocess.run(script, cwd=tmp_path, env=os.environ | settings, capture_output=True, text=True)

@@ -1,5 +1,6 @@
 from collections import Counter
 
+import pytest
 import sqlalchemy as sa
 
 from tests.search.conftest import simulated  # noqa: F401
@@ -47,3 +48,11 @@ def test_collecting_logs_both_sides_of_each_edge_and_resumes(request, monkeypatc
 
     assert collect(Options(), range(2), trials=1).graphs == 1
     assert len({trial.graph_key for trial in logged(tables.trials)}) == 2
+
+
+@pytest.mark.parametrize(
+    ("style", "dtype"), [("quantised", "uint8"), ("float16", "float16"), ("bfloat16", "bfloat16")]
+)
+def test_a_style_gives_every_graph_its_type(style, dtype):
+    for graph in (drawn_graph(seed, style=style) for seed in range(12)):
+        assert any(tensor.dtype == dtype for operation in graph.operations for tensor in operation.outputs)

@@ -47,6 +47,16 @@ class Gathering:
     def evidence(self) -> Evidence:
         return Evidence.of(self._timed, self._bouts)
 
+    def evidence_with(self, families: Mapping[str, str]) -> Evidence:
+        """Graphs, by their keys, that have one family are held out together."""
+        timed = {key: replace(t, graph=families.get(t.graph, t.graph)) for key, t in self._timed.items()}
+        return Evidence.of(timed, (replace(b, graph=families.get(b.graph, b.graph)) for b in self._bouts))
+
+    @property
+    def origins(self) -> list[tuple[str, str, str]]:
+        """For each of the evidence's kernels: its own key, its device's, and that of the graph that first timed it."""
+        return [(kernel, device, timed.graph) for (device, _, kernel), timed in self._timed.items()]
+
     def timed_on(self, *device_keys: str) -> Array:
         """A mask of the evidence's kernels."""
         return np.array([device in device_keys for device, _, _ in self._timed], bool)

@@ -29,7 +29,7 @@ class Card(BaseModel):
     trained_on: int
     devices: list[str]
     roofline: Roofline
-    """Of the first device. It stands in for that of one which has not been probed."""
+    """Of one of those. It stands in for that of one which has not been probed."""
     command: str
     scores: dict[str, object]
 

@@ -1,4 +1,4 @@
-"""Measures a drawn graph for the cost model: good and bad schedules, and both sides of a few edges."""
+"""Measures a graph for the cost model: good and bad schedules, and both sides of a few edges."""
 
 import random
 from collections.abc import Iterator, Sequence
@@ -9,7 +9,7 @@ from tuner.cost.trees import Trees
 from tuner.fusion.constraints import Constraints
 from tuner.fusion.dataflow import Dataflow, Edge
 from tuner.fusion.fused import is_fusable
-from tuner.fusion.kernel import Call
+from tuner.fusion.kernel import Call, Kernel
 from tuner.fusion.partition import Partition
 from tuner.fusion.plan import Plan
 from tuner.measure.measurer import Measurer
@@ -36,26 +36,44 @@ _DUEL_SECONDS = 0.04
 
 
 class Campaign:
-    def __init__(self, flow: Dataflow, site: Site, measurer: Measurer, guide: Trees | None) -> None:
-        """`guide` picks the schedules to try, if no cost model is in use."""
-        self.flow, self.costs = flow, site.planner(Constraints(flow), writes=True).costs
+    def __init__(
+        self, flow: Dataflow, site: Site, measurer: Measurer, guide: Trees | None, *, is_brisk: bool = False
+    ) -> None:
+        """`guide` picks the schedules to try, if no cost model is in use.
+
+        If it `is_brisk`, a kernel has about half as many trials, and so a second gives more duels.
+        """
+        self.flow, self.planner, self._is_brisk = flow, site.planner(Constraints(flow), writes=True), is_brisk
+        self.costs = self.planner.costs
         self.history, own = self.costs.history, self.costs.estimator.ranking
         self.ranking = own if own.guide else Ranking(own.device, guide, rewrites=True)
         self.trials = Trials(Assembly(self.costs), measurer, Budget(inf))
-        self._chance = random.Random(flow.key)
+        self.speedups: list[float] = []
+        """Of the duels that were logged."""
+        self._chance, self._tuned = random.Random(flow.key), set[Kernel]()
 
     def run(self) -> None:
-        contests = [
-            (e, contest) for e, contest in self._contests() if all(map(self._is_affordable, contest.calls))
-        ]
+        """For a drawn graph."""
+        self.measure(self._contests())
+
+    def measure(self, contests: Sequence[tuple[Edge, Contest]]) -> None:
+        """Tunes their kernels a little, unless the log has done so, and logs a duel for each."""
+        contests = [(e, contest) for e, contest in contests if all(map(self._is_affordable, contest.calls))]
         calls = distinct(call for _, contest in contests for call in contest.calls)
-        fresh = [call for call in calls if not self.history.trials(call.kernel)]
+        fresh = [c for c in calls if c.kernel not in self._tuned and len(self.history.trials(c.kernel)) < 2]
+        self._tuned.update(call.kernel for call in fresh)
         for drafts in (self._starts, self._variants):
-            self.trials.run(Candidate(call, draft, _SLOWEST_MS) for call in fresh for draft in drafts(call))
+            self.trials.run(
+                Candidate(call, draft, _SLOWEST_MS)
+                for call in fresh
+                for draft in drafts(call)
+                if draft.schedule not in self.history.trials(call.kernel)
+            )
         for edge, contest in contests:
-            is_timed = self.costs.is_tried(contest.calls) and compare(contest, self.trials, _DUEL_SECONDS)
-            if is_timed and self.history.comparisons[contest.key].is_fact:
+            speedup = self.costs.is_tried(contest.calls) and compare(contest, self.trials, _DUEL_SECONDS)
+            if speedup and self.history.comparisons[contest.key].is_fact:
                 self.history.log.add_duels(duels_of({edge: [contest]}, self.costs))
+                self.speedups.append(speedup.value)
 
     def _contests(self) -> list[tuple[Edge, Contest]]:
         """Two or three edges stay open, and the others are fused. Each open one is tried in every setting."""
@@ -95,7 +113,8 @@ class Campaign:
         ranked = self._ranked(self.ranking.space(call.kernel).starts)
         leaders = first_of_each(ranked, lambda draft: family_of(draft.schedule))
         first, *others = first_of_each([*leaders[:2], *ranked], lambda draft: draft.schedule)
-        others[1:] = [self._chance.choice(others[1:])] if others[1:] and self._chance.random() < 0.6 else []
+        is_wanted = others[1:] and self._chance.random() < 0.6 and not self._is_brisk
+        others[1:] = [self._chance.choice(others[1:])] if is_wanted else []
         return [first, *filter(_is_bearable, others)]
 
     def _variants(self, call: Call) -> Iterator[Draft]:
@@ -103,13 +122,14 @@ class Campaign:
         space, seen = self.ranking.space(call.kernel), set(self.history.trials(call.kernel))
         for trial in self.history.passed(call.kernel)[:1]:
             parent, passed_over = space.replay(trial.schedule), list[Draft]()
-            for count in _NEIGHBOURS:
+            for count in _NEIGHBOURS[: 1 if self._is_brisk else None]:
                 found = islice(neighbours(space, parent, self._chance, seen), count)
                 if ranked := self._ranked([*passed_over, *filter(_is_bearable, found)]):
                     parent, *passed_over = ranked
                     yield parent
             extra = _EXTRA_FOR_SMALL_CODE * (parent.workload.code_size < _SMALL_CODE)
-            yield from self._chance.sample(passed_over, min(len(passed_over), 1 + extra))
+            count = min(extra, 1) if self._is_brisk else 1 + extra
+            yield from self._chance.sample(passed_over, min(len(passed_over), count))
 
     def _ranked(self, drafts: Sequence[Draft]) -> list[Draft]:
         return [draft for _, draft in self.ranking.ranked(drafts)]

@@ -3,7 +3,7 @@
 import random
 from collections.abc import Sequence
 from math import exp, log, prod
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import numpy as np
 
@@ -11,6 +11,8 @@ from tuner.graph.builder import GraphBuilder
 from tuner.graph.tensor import Scalar, Shape, Tensor
 
 T = TypeVar("T")
+Style = Literal["any", "ragged", "losing", "quantised", "float16", "bfloat16"]
+"""Of a drawn graph. In one that is `losing`, about two fusions in five lose."""
 
 
 class Unsuitable(Exception):
@@ -23,11 +25,13 @@ def require(condition: object) -> None:
 
 
 class Drawing:
-    def __init__(self, name: str, chance: random.Random, half_odds: float) -> None:
+    def __init__(self, name: str, chance: random.Random, half_odds: float, style: Style = "any") -> None:
         self.builder, self.chance = GraphBuilder(name), chance
         self.dtype = "float16" if self.maybe(half_odds) else "float32"
+        if style in ("float16", "bfloat16", "quantised"):
+            self.dtype = "float32" if style == "quantised" else style
         self.side_outputs: list[Tensor] = []
-        self._is_ragged = self.maybe(0.35)
+        self._is_ragged = self.maybe(0.35) or style == "ragged"
         self._arguments = 0
         self.earlier: list[Tensor] = []
         """What each step so far has started from."""
@@ -52,8 +56,11 @@ class Drawing:
     def input(self, *shape: int, dtype: str | None = None) -> Tensor:
         return self.builder.input(self._fresh_name(), shape, dtype or self.dtype)
 
-    def weight(self, *shape: int) -> Tensor:
-        return self.builder.constant(self._fresh_name(), shape=shape, dtype=self.dtype)
+    def weight(self, *shape: int, dtype: str | None = None) -> Tensor:
+        return self.builder.constant(self._fresh_name(), shape=shape, dtype=dtype or self.dtype)
+
+    def number(self, value: float, dtype: str = "float32") -> Tensor:
+        return self.builder.constant(self._fresh_name(), value, dtype=dtype)
 
     def pruned_weight(self, shape: Shape) -> Tensor:
         """A matrix that is mostly zeros, singly or in blocks of rows."""

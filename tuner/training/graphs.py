@@ -10,7 +10,7 @@ from tuner.errors import InputError
 from tuner.graph.graph import Graph
 from tuner.graph.tensor import Tensor
 from tuner.training import steps as s
-from tuner.training.drawing import Drawing, Unsuitable, require
+from tuner.training.drawing import Drawing, Style, Unsuitable, require
 
 Menu = Mapping[s.Step, float]
 """Steps, each with its odds."""
@@ -81,7 +81,10 @@ _AFTER_A_LAYER: Menu = {s.activation: 4, s.costly: 3, s.combination: 2, s.residu
 _IN_A_NETWORK: Menu = {s.activation: 5, s.batch_norm: 3, s.residual: 1.5, s.costly: 1}
 _ALONG_ROWS: Menu = {s.row_normalisation: 3, s.reduction: 2, s.centring: 1}
 
-_RECIPES: Sequence[tuple[float, Callable[[Drawing], Tensor], Sequence[Menu]]] = [
+_Recipes = Sequence[tuple[float, Callable[[Drawing], Tensor], Sequence[Menu]]]
+"""Each with its odds: a first tensor, and a menu for each step after it."""
+
+_USUAL: _Recipes = [
     # Pieces of networks.
     (1.5, _rows, [{s.dense: 1}, _AFTER_A_LAYER, {s.dense: 1}]),
     (1.5, _rows, [{s.dense: 1}, _AFTER_A_LAYER, {**_AFTER_A_LAYER, s.row_normalisation: 6, s.reshaping: 3}]),
@@ -99,7 +102,9 @@ _RECIPES: Sequence[tuple[float, Callable[[Drawing], Tensor], Sequence[Menu]]] = 
     (1, _array, [_ANY, _ANY, _ANY]),
     (3, _array, [{**_POINTWISE, **_MOVING}, _REDUCING]),
     (1.5, _array, [_POINTWISE, _MOVING, {**_POINTWISE, s.reduction: 8}]),
-    # Fusions that often lose: values used many times, seams inside a vector, and loops that disagree.
+]
+# Values used many times, seams inside a vector, and loops that disagree.
+_OFTEN_LOSING: _Recipes = [
     (2, _array, [{s.costly: 3, s.normalisation: 1}, _SPREADING]),
     (2, _array, [_SEAMED, {**_REDUCING, **_PRODUCTS}]),
     (1.5, _array, [{**_ACROSS, s.costly: 4}, _ACROSS]),
@@ -107,16 +112,23 @@ _RECIPES: Sequence[tuple[float, Callable[[Drawing], Tensor], Sequence[Menu]]] = 
     (1, _rows, [_PRODUCTS, {**_SEAMED, **_ACROSS}]),
     (0.7, _image, [_WINDOWS, {s.upsampling: 2, s.joining: 2, **_ACROSS, **_WINDOWS}]),
 ]
-"""Each with its odds: a first tensor, and a menu for each step after it."""
+_QUANTISED: _Recipes = [
+    (2, _rows, [{s.quantising: 1}, {s.integer_dense: 1}, {**_AFTER_A_LAYER, s.quantising: 6}]),
+    (1, _rows, [{**_AFTER_A_LAYER, s.row_normalisation: 9}, {s.quantising: 1}, {s.integer_dense: 1}]),
+    (1.5, _image, [{s.quantising: 1}, {s.integer_convolution: 1}, {s.activation: 1, s.quantising: 2}]),
+    (1, _array, [{**_POINTWISE, **_ALONG_ROWS}, {s.quantising: 1}, {**_MOVING, s.dequantising: 6}]),
+    (1, _array, [{s.quantising: 1}, {s.dequantising: 1}, _ANY]),
+]
+_BY_STYLE: Mapping[Style, _Recipes] = {"losing": _OFTEN_LOSING, "quantised": _QUANTISED}
 
 
-def drawn_graph(seed: int, target: str = "cpu") -> Graph:
-    """The same for the same seed and target."""
-    chance = random.Random(seed)
-    ((_, first, menus),) = chance.choices(_RECIPES, [odds for odds, _, _ in _RECIPES])
+def drawn_graph(seed: int, target: str = "cpu", style: Style = "any") -> Graph:
+    """The same for the same arguments."""
+    chance, recipes = random.Random(seed), _BY_STYLE.get(style, [*_USUAL, *_OFTEN_LOSING])
+    ((_, first, menus),) = chance.choices(recipes, [odds for odds, _, _ in recipes])
     while True:
         with suppress(Unsuitable, InputError):
-            drawing = Drawing(f"drawn{seed}", chance, _HALF_ODDS[target])
+            drawing = Drawing(f"drawn{seed}", chance, _HALF_ODDS[target], style)
             x = first(drawing)
             for menu in menus:
                 (step,) = chance.choices(list(menu), list(menu.values()))

@@ -222,6 +222,32 @@ def upsampling(d: Drawing, x: Tensor) -> Tensor:
     return d.add("reshape", doubled, shape=[batch, channels, 2 * height, 2 * width])
 
 
+def quantising(d: Drawing, x: Tensor) -> Tensor:
+    return d.add("quantize", x, d.number(1 / 32), d.number(128, "uint8"))
+
+
+def dequantising(d: Drawing, x: Tensor) -> Tensor:
+    return d.add("dequantize", x, d.number(1 / 32), d.number(128, "uint8"))
+
+
+def integer_dense(d: Drawing, x: Tensor) -> Tensor:
+    terms = x.shape[-1]
+    weight = d.weight(terms, d.size(max(terms / 8, 16), min(8 * terms, 4096)), dtype="int8")
+    return _rescaled(d, d.add("matmul_integer", x, weight, d.number(128, "uint8")), terms)
+
+
+def integer_convolution(d: Drawing, x: Tensor) -> Tensor:
+    channels, window = x.shape[1], d.pick([1, 1, 3])
+    weight = d.weight(d.size(max(channels / 4, 16), 4 * channels), channels, window, window, dtype="int8")
+    sums = d.add("conv2d_integer", x, weight, d.number(128, "uint8"), padding=window // 2)
+    return _rescaled(d, sums, channels * window**2)
+
+
+def _rescaled(d: Drawing, sums: Tensor, terms: int) -> Tensor:
+    """To about the size of a float layer's results, given weights that use all their levels."""
+    return d.add("dequantize", sums, d.number(terms**-0.5 / (32 * 64)))
+
+
 def _convolved(d: Drawing, x: Tensor, filters: int, window: int, groups: int) -> Tensor:
     dilation = d.pick([1] * 9 + [2])
     return d.add(

@@ -1,0 +1,163 @@
+"""How a model does on what it has not seen: by kind of graph, on another instruction set, and for whole models."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import astuple, dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from benchmarks.collection.journal import REAL, Visit
+from tuner.cost.correction import Correction, Misses
+from tuner.cost.evidence import Evidence
+from tuner.cost.forecast import STATIC, Forecast, duel_rows
+from tuner.cost.kernel_model import both_rows
+from tuner.cost.model import CostModel
+from tuner.cost.scores import Scores
+from tuner.cost.training import can_train, train
+from tuner.graph.tensor import Array
+from tuner.target.device import Device
+
+_KINDS = {
+    "Real models": [REAL],
+    "Ragged graphs": ["ragged"],
+    "Graphs that often lose": ["losing"],
+    "Quantised graphs": ["quantised"],
+    "Graphs in halves": ["float16", "bfloat16"],
+}
+_CORRECTIONS = {"as trained": 0, "calibrated": 3, "after 40 graphs": 40}
+"""By how many graphs. Three have about as many kernels and duels as a calibration."""
+_NEAR = np.log2(1.25)
+_COLUMNS = (
+    *("Held out", "Clear edges", "Losses", "No tie", "Right, of those", "Losses called `split`"),
+    *("Quicker side: model", "Roofline", "Always fuse", "TVM's rule", "Kernels within 25%"),
+)
+
+
+@dataclass
+class HeldOut:
+    evidence: Evidence
+    forecast: Forecast
+    """Of each family, by a model that was trained without it."""
+    origins: Sequence[tuple[str, str, str]]
+    """As `Gathering.origins`."""
+    devices: Mapping[str, Device]
+    visits: Sequence[Visit]
+    """If there are any, only their graphs are judged."""
+
+    def tables(self) -> Iterator[str]:
+        yield from (_row(_COLUMNS), _row(["---", *["---:"] * (len(_COLUMNS) - 1)]))
+        for title, kinds in _KINDS.items():
+            yield from self._rows(title, self.forecast, np.isin(self._kinds, kinds))
+        yield from self._rows("All", self.forecast, self._judged)
+        for isa in sorted(set(self._isas[self._judged])):
+            own = self._judged & (self._isas == isa)
+            yield from self._rows(f"{isa}, which the model has seen", self.forecast, own)
+            for title, forecast in self._unseen(own, self._isas != isa).items():
+                yield from self._rows(f"{isa} unseen, {title}", forecast, own)
+        yield from self._whole_models()
+
+    def _rows(self, title: str, forecast: Forecast, kernels: Array) -> Iterator[str]:
+        """As `predict` would judge them: real models by static features, and drawn graphs by drafts."""
+        is_real = self._kinds == REAL
+        ways = (is_real, *[is_real[self.evidence.fused.kernels[:, 0]]] * 3)
+        schedules, *parts = astuple(forecast)
+        said = (np.stack([np.where(way, *part)] * 2) for way, part in zip(ways, parts, strict=True))
+        forecast, evidence = (
+            Forecast(schedules, *said).within(self.evidence, kernels),
+            self.evidence.within(kernels),
+        )
+        if not len(evidence.speedups):
+            return
+        scores = Scores.of(forecast, evidence)
+        own = scores.intervals["drafts"]
+        shares = (
+            *(own.decided, own.decided_right, own.losses_decided),
+            *(scores.verdicts[way].all for way in ("drafts", "roofline", "always fuse", "tvm")),
+            np.mean(abs(forecast.kernels[STATIC] - evidence.least(evidence.times)) < _NEAR),
+        )
+        counts = (f"{count:,}" for count in (scores.winning + scores.losing, scores.losing))
+        yield _row([title, *counts, *("" if share is None else f"{share:.1%}" for share in shares)])
+
+    def _unseen(self, judged: Array, others: Array) -> dict[str, Forecast]:
+        """Each half of the judged families, by a model of the other kernels that is corrected by the other half."""
+        evidence, found = self.evidence, dict.fromkeys(_CORRECTIONS, self.forecast)
+        for half in evidence.folds(2):
+            held_out = np.isin(evidence.families, evidence.families[half & judged])
+            if not can_train(known := evidence.within(others & ~held_out)):
+                return {}
+            model = train(known)[0]
+            for device in np.unique(self._devices[judged]):
+                own = judged & (self._devices == device)
+                misses = self._misses(model, own & ~half & (self._kinds != REAL))
+                for title, graphs in _CORRECTIONS.items():
+                    corrected = replace(model, correction=Correction.of(misses[:graphs]))
+                    found[title] = self._with(found[title], corrected, own & half)
+        return found
+
+    def _misses(self, model: CostModel, kernels: Array) -> list[Misses]:
+        """Of the first few families among those, as drafted."""
+        found = []
+        for family in np.unique(self.evidence.families[kernels])[: max(_CORRECTIONS.values())]:
+            own = self.evidence.within(kernels & (self.evidence.families == family))
+            forecast = Forecast.of(model, own)
+            rows = both_rows(own, forecast.schedules)
+            contests = duel_rows(own, rows, forecast.kernels)[len(own.speedups) :]
+            of_kernels = model.kernel_misses(rows[len(own.static) :], own.least(own.times))
+            found.append(Misses(kernels=of_kernels, duels=model.duel_misses(contests, own.speedups)))
+        return found
+
+    def _with(self, forecast: Forecast, model: CostModel, kernels: Array) -> Forecast:
+        """With what this model says of those kernels and their duels."""
+        schedules, *parts = astuple(forecast)
+        if kernels.any():
+            masks = (kernels, *[self.evidence.duels_within(kernels)] * 3)
+            said = astuple(Forecast.of(model, self.evidence.within(kernels)))[1:]
+            for part, mask, own in zip(parts, masks, said, strict=True):
+                part[:, mask] = own
+        return Forecast(schedules, *parts)
+
+    def _whole_models(self) -> Iterator[str]:
+        times = np.exp2(self.forecast.kernels[STATIC])
+        ms = {origin[:2]: each for origin, each in reversed(list(zip(self.origins, times, strict=True)))}
+        rows = [
+            (
+                visit,
+                plan.ms,
+                sum(k.count * max(ms[k.key, visit.device_key], k.least_ms) for k in plan.kernels),
+            )
+            for visit in self.visits
+            if (plan := visit.plan) and all((k.key, visit.device_key) in ms for k in plan.kernels)
+        ]
+        if not rows:
+            return
+        near = sum(abs(predicted / measured - 1) <= 0.25 for _, measured, predicted in rows)
+        yield from (
+            "",
+            f"The predicted time is within 25% of the whole plan's for {near} of {len(rows)} models.",
+            "",
+        )
+        yield from (_row(["Model", "Device", "Measured (ms)", "Predicted (ms)"]), "|---|---|---:|---:|")
+        for visit, measured, predicted in rows:
+            device = self.devices[visit.device_key]
+            yield _row([visit.name, f"{device.isa}, {device.threads}", f"{measured:.3g}", f"{predicted:.3g}"])
+
+    @cached_property
+    def _devices(self) -> Array:
+        return np.array([device for _, device, _ in self.origins])
+
+    @cached_property
+    def _isas(self) -> Array:
+        return np.array([self.devices[key].isa for key in self._devices])
+
+    @cached_property
+    def _kinds(self) -> Array:
+        kinds = {visit.graph_key: visit.kind for visit in self.visits}
+        return np.array([kinds.get(graph, "") for _, _, graph in self.origins])
+
+    @cached_property
+    def _judged(self) -> Array:
+        return np.asarray((self._kinds != "") | (not self.visits))
+
+
+def _row(cells: Sequence[str]) -> str:
+    return f"| {' | '.join(cells)} |"
