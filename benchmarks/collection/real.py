@@ -59,21 +59,16 @@ class Model:
         return f"{self.file.stem} {label(dims)}".strip(), flow
 
 
-def measure_model(
-    campaign: Campaign, measurer: LabMeasurer, has_time: Callable[[], bool]
-) -> WholePlan | None:
-    """Its likeliest plan, and then that plan's edges while there is time. None if the plan's timing was disturbed."""
-    plan = campaign.planner.cheapest()
-    whole, contests = _time_whole(campaign, measurer, plan), _contests(campaign, plan)
+def measure_edges(campaign: Campaign, plan: Plan, has_time: Callable[[], bool]) -> None:
+    contests = _contests(campaign, plan)
     for first in range(0, len(contests), _AT_A_TIME):
         campaign.measure(contests[first : first + _AT_A_TIME])
         if not has_time():
             break
-    return whole
 
 
-def _time_whole(campaign: Campaign, measurer: LabMeasurer, plan: Plan) -> WholePlan | None:
-    """Each of its kernels has a trial too."""
+def time_whole(campaign: Campaign, measurer: LabMeasurer, plan: Plan) -> WholePlan | None:
+    """Each of its kernels has a trial too. None if the timing was disturbed."""
     trials, calls = campaign.trials, distinct(plan.calls)
     measurer.expect(len(calls), lambda: inf)
     program = trials.assembly.checked(plan, measurer.check)

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from typing import get_args
 
 from benchmarks.collection.journal import REAL, Journal, Visit
-from benchmarks.collection.real import Model, measure_model
-from tuner.errors import InputError, TuningError, UnavailableError
+from benchmarks.collection.real import Model, measure_edges, time_whole
+from tuner.errors import UnavailableError
 from tuner.fusion.dataflow import Dataflow
-from tuner.measure.failure import Failure
 from tuner.measure.host import allowed_cores, host_instruction_sets
 from tuner.measure.lab import open_lab
 from tuner.measure.measurer import LabMeasurer
@@ -29,8 +28,8 @@ _STYLES: Sequence[Style] = (
     *("ragged", "losing", "quantised", "ragged", "bfloat16"),
 )
 _SHARE_OF_MODELS = 0.55
-_SHORTEST_VISIT = 40
-"""Seconds. Reading a model, its reference and its whole plan take much of the first half minute."""
+_VISIT_OVER_SETUP = 2.5
+"""At least. Reading a model, its reference and its whole plan give no duel."""
 _MOST_DISTURBED = 10
 """Visits in a row."""
 
@@ -69,11 +68,13 @@ class Collection:
         turn, place = divmod(number, len(self.models))
         model, device = self.models[place], self.devices[(turn + place) % len(self.devices)]
         share = _SHARE_OF_MODELS * self.seconds / (len(self.models) * len(self.devices))
-        until = self.clock() + min(max(share, _SHORTEST_VISIT), left)
+        began = self.clock()
         with self._visiting(Visit(kind=REAL, name=model.file.stem, family=model.family)) as visit:
             visit.name, flow = model.drawn(number)
             with self._campaign(flow, device, visit) as (campaign, measurer):
-                visit.plan = measure_model(campaign, measurer, lambda: self.clock() < until)
+                visit.plan = time_whole(campaign, measurer, plan := campaign.planner.cheapest())
+                until = began + min(max(share, _VISIT_OVER_SETUP * (self.clock() - began)), left)
+                measure_edges(campaign, plan, lambda: self.clock() < until)
         return visit
 
     def _drawn(self, number: int) -> Visit:
@@ -91,8 +92,10 @@ class Collection:
         began = self.clock()
         try:
             yield visit
-        except (InputError, TuningError, Failure) as error:
-            visit.problem = str(error)
+        except UnavailableError:
+            raise
+        except Exception as error:  # or every later run would stop at the same graph
+            visit.problem = f"{type(error).__name__}: {error}"
         visit.seconds = self.clock() - began
         self.journal.add(visit)
 
