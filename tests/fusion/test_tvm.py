@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from tests.kernels import named_groups
@@ -91,3 +92,14 @@ def test_a_group_holds_at_most_256_nodes():
     for _ in range(300):
         x = g.add("tanh", x)
     assert [len(group) for group in tvm_plan(Dataflow(g.finish(x))).ordered] == [256, 44]
+
+
+def test_a_view_that_set_up_reads_does_not_join_what_follows_the_set_up():
+    def arguments(g):
+        return {
+            "x": g.input("x", [6, 4]),
+            "w": g.constant("w", np.arange(24, dtype=np.float32).reshape(4, 6)),
+        }
+
+    text = "v = reshape w; s = exp v; a = mul s x; b = sum a; c = add b v"
+    assert groups(text, "c", arguments=arguments) == "v s ab c"

@@ -72,6 +72,8 @@ def _nodes(flow: Dataflow) -> list[_Node]:
                 continue
             node = entry = _Node(members, flow.units[last].kind)
             node.is_output = any(s.output in outputs for unit in members for s in flow.units[unit].stages)
+            # Set-up may read a view of a constant, which then has no dominator either.
+            node.is_output |= not all(flow.is_fusable(c) for unit in members for c in flow.consumers[unit])
             if operation.operator == "concat":  # Relay packs its operands first
                 entry = _Node(frozenset(), Kind.tuple, [(node, Kind.injective)])
                 nodes.append(entry)
