@@ -11,6 +11,7 @@ from onnx import numpy_helper
 import tuner
 from tests.kernels import DEVICE
 from tests.regions.test_export import LAYERS, model, races, rows  # noqa: F401
+from tuner.frontends.onnx.converters import CONVERTERS
 from tuner.regions.judge import Judge
 from tuner.regions.nodes import read_nodes
 from tuner.regions.partition import partition
@@ -74,3 +75,12 @@ def test_a_region_rounds_as_the_precision_allows_and_says_so(races, tmp_path):
     rounds = any(each["precision"] == "bfloat16" for each in manifest["kernels"])
     assert rounds == DEVICE.has("dot_halves") == ("avx512_bf16" in manifest["device"]["features"])
     assert (report.runtimes["onnxruntime"].error > 1e-4) == rounds
+
+
+@pytest.mark.long
+def test_an_ill_conditioned_model_does_not_excuse_a_misread_region(races, monkeypatch, tmp_path):
+    far = property(lambda judge: [{name: -y for name, y in own.items()} for own in judge._original])
+    monkeypatch.setattr(Judge, "_disturbed", far)
+    monkeypatch.setitem(CONVERTERS, "Tanh", CONVERTERS["Softsign"])
+    (region,) = tuner.build(tuner.load_graph(model(LAYERS), dims={"n": 24}), tmp_path).regions
+    assert not region.is_exported and "differ from the original's" in region.reason

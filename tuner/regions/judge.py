@@ -1,13 +1,14 @@
 """Decides, by running them in ONNX Runtime, which custom operators a model keeps."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from math import inf, sqrt, ulp
 from operator import gt, le
 from pathlib import Path
 from statistics import median
+from typing import Self
 
 import numpy as np
 import onnx
@@ -22,7 +23,7 @@ from tuner.measure.statistics import EVEN, Ratio
 from tuner.options import Runtime
 from tuner.regions.feeds import resized
 from tuner.regions.operator import Operator
-from tuner.regions.process import Refusal, RuntimeProcess
+from tuner.regions.process import Feeds, Refusal, RuntimeProcess
 from tuner.regions.race import Race, race
 from tuner.regions.rewrite import disturbed, region_alone, whole_model
 from tuner.regions.source import Source
@@ -105,24 +106,26 @@ class Judge(ExitStack):
     def check(self, operators: Sequence[Operator], library: Path, domain: str) -> tuple[float, bool]:
         """The whole model's distance from the original on the samples, and whether that is near enough.
 
-        An output may be as far again as it is ill-conditioned, which `_disturbed` shows.
+        An output may be as far again as it is ill-conditioned, which `_disturbed` shows. So wide a limit would let a
+        wrong region through, and each is then checked alone too, unless roundings to levels excuse it as well.
         """
         ours = self._results(self._ours, whole_model(self._source, operators, domain), library)
         types = {each.dtype for each in self._survey.seen.values()}
         types |= {kernel["precision"] for each in operators for kernel in each.tuned.manifest["kernels"]}
         halves = [float(DType(each).float_limits.eps) for each in types & {"float16", "bfloat16"}]
         of_floats = RELATIVE_L2 + _ROUNDINGS * max(halves, default=0)
-        allowed = [of_floats * (want.dtype.kind == "f") for own in self._original for want in own.values()]
-        distances = _distances(ours, self._original)
-        if any(map(gt, distances, allowed)):
-            own = _distances(self._disturbed, self._original)
-            allowed = [a + MARGIN * b if b < inf else a for a, b in zip(allowed, own, strict=True)]
-            if all(map(le, distances, allowed)):
-                self.notes.append(
-                    f"the model's outputs differ from the original's by up to {max(distances):.1g} (relative L2). "
-                    f"Rounding alone moves them so far that its check allows up to {max(allowed):.1g}"
-                )
-        return max(distances, default=0), all(map(le, distances, allowed))
+        whole = _Comparison.of(ours, self._original, of_floats, lambda: self._disturbed)
+        if whole.is_near and whole.is_widened:
+            for operator in () if self._quantisers else operators:
+                if not (alone := self._alone(operator, library, domain, of_floats)).is_near:
+                    return alone.distance, False
+            self.notes.append(
+                f"the model's outputs differ from the original's by up to {whole.distance:.1g} (relative L2). "
+                f"Rounding alone moves them so far that its check allows up to {whole.limit:.1g}"
+                + ". Each region was also checked alone"
+                * (not self._quantisers)
+            )
+        return whole.distance, whole.is_near
 
     def timings(
         self,
@@ -163,6 +166,13 @@ class Judge(ExitStack):
             found[name] = timing(entrant, version, outputs)
         return found
 
+    def _alone(self, operator: Operator, library: Path, domain: str, of_floats: float) -> "_Comparison":
+        """On the operands that the first sample gives it."""
+        samples = [self._survey.values(operator.tuned.subgraph.first.inputs)]
+        theirs = partial(self._results, self._theirs, region_alone(operator, None), samples=samples)
+        ours = self._results(self._ours, region_alone(operator, domain), library, samples=samples)
+        return _Comparison.of(ours, theirs(), of_floats, partial(theirs, optimises=False))
+
     def _load_other(self, name: Runtime, model: Path) -> tuple[Contestant, str, dict[str, Array]] | None:
         if name == "onnxruntime":
             return None
@@ -201,11 +211,13 @@ class Judge(ExitStack):
         library: Path | None = None,
         *,
         optimises: bool = True,
+        samples: Sequence[Feeds] = (),
     ) -> Results:
         """A sample on which it fails gives none."""
         process.load(self._saved(model, "checked"), library, optimises=optimises)
-        results = [dict[str, Array]() for _ in self._survey.checked_samples]
-        for own, feeds in zip(results, self._survey.checked_samples, strict=True):
+        samples = samples or self._survey.checked_samples
+        results = [dict[str, Array]() for _ in samples]
+        for own, feeds in zip(results, samples, strict=True):
             with suppress(Refusal):
                 own |= process.results(list(process.run(feeds)))
         return results
@@ -216,6 +228,26 @@ class Judge(ExitStack):
     def _noted(self, timed: Race) -> Race:
         self.was_disturbed |= timed.was_disturbed
         return timed
+
+
+@dataclass(frozen=True)
+class _Comparison:
+    distance: float
+    limit: float
+    is_near: bool
+    is_widened: bool
+
+    @classmethod
+    def of(cls, ours: Results, theirs: Results, of_floats: float, disturbed: Callable[[], Results]) -> Self:
+        """If need be, each output's limit is widened by how far the `disturbed` one lies from theirs."""
+        limits = [of_floats * (want.dtype.kind == "f") for own in theirs for want in own.values()]
+        distances = _distances(ours, theirs)
+        if is_widened := any(map(gt, distances, limits)):
+            own = _distances(disturbed(), theirs)
+            limits = [a + MARGIN * b if b < inf else a for a, b in zip(limits, own, strict=True)]
+        return cls(
+            max(distances, default=0), max(limits, default=0), all(map(le, distances, limits)), is_widened
+        )
 
 
 def _distances(results: Results, wanted: Results) -> list[float]:
