@@ -40,6 +40,8 @@ class Kernel:
     """The stages of a rewrite that gain only if they are never inlined. Each runs once for a whole task."""
     packed: frozenset[Tensor] = field(default=frozenset(), compare=False)
     """The stages of a rewrite that hold operands in words. Those of constants are kept from load time."""
+    laid_out: frozenset[Tensor] = field(default=frozenset(), compare=False)
+    """The constants that a rewrite has laid out for the loops. They are kept from load time, and not packed again."""
     roundable: frozenset[Tensor] = field(default=frozenset(), compare=False)
     """The stages whose dense products may take rounded operands."""
     precision: Precision = field(default="float32", compare=False)

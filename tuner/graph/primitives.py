@@ -65,6 +65,10 @@ def _dot_halves(a: Array, b: Array, c: Array) -> Any:
     return c + (left * right).sum(-1)
 
 
+def _dot_paired(a0: Array, a1: Array, a2: Array, b0: Array, b1: Array, b2: Array, c: Array) -> Any:
+    return c + a2 * b2 + (a0 + b1) * (a1 + b0)
+
+
 _TF32_OVERFLOW = float.fromhex("0x1.ffep127")
 LIBRARY_CALL = 250  # libm, once for each lane
 
@@ -73,8 +77,9 @@ DOTS = {
     "dot_nibbles": Primitive(lambda a, b, c: _dot_bytes(a & 0x0F0F0F0F, b, c)),
     "dot_shorts": Primitive(_dot_shorts, 2),
     "dot_halves": Primitive(_dot_halves),  # bfloat16, into a float
+    "dot_paired": Primitive(_dot_paired, 2.2),  # three floats of each, where additions have units of their own
 }
-"""Each adds the products of the parts of two int32 words to its third operand."""
+"""Each adds products to its last operand: as a rule, those of the parts of two int32 words."""
 OF_PASSES = {
     **DOTS,
     "shift_right": Primitive(_shift_right),

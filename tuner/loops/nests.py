@@ -154,14 +154,14 @@ class Request(Expr):
     tag = "Request"
     tensor: Tensor
     offset: Index
-    beyond: int
+    beyond: Index
     dtype = DType.BOOL
 
     def parts(self) -> tuple[Node, ...]:
-        return (self.offset,)
+        return self.offset, self.beyond
 
     def rebuild(self, new: Replacements) -> Request:
-        return Request(self.tensor, new(self.offset), self.beyond)
+        return Request(self.tensor, new(self.offset), new(self.beyond))
 
     def __str__(self) -> str:
         return f"{self.tensor.name}[{self.offset}] + {self.beyond}"

@@ -32,7 +32,7 @@ from tuner.lowering.saturation import shorten_saturations
 from tuner.lowering.setup import setup_kernel, setup_schedule, split_off_setup
 from tuner.lowering.siblings import name_inner_axes
 
-GENERATOR_VERSION = 5
+GENERATOR_VERSION = 6
 """Raise this whenever a schedule lowers to other code: older trials then train the model, but are no facts."""
 
 _log = logging.getLogger("tuner.lowering")
@@ -53,7 +53,8 @@ def _run_nests(kernel: Kernel, schedule: Schedule, lanes: int) -> tuple[Routine,
     root, copies = finish_nests(start_nests(kernel, Placements(schedule, lanes)), kernel, schedule, lanes)
     root = _shown("prefetch_rows", prefetch_rows(root, schedule.prefetch))
     weights = {tensor.name for tensor in (*kernel.constants, *(stage.output for stage in copies))}
-    root = _shown("prefetch_weights", prefetch_weights(root, weights, schedule.weights_ahead))
+    root = prefetch_weights(root, weights, schedule.weights_ahead, is_padded=bool(kernel.sizes))
+    root = _shown("prefetch_weights", root)
     root = _shown("stop_at_lengths", stop_at_lengths(root, kernel))
     root = _shown("skip_in_place", skip_in_place(root, kernel))
     return run_loops(root, kernel, schedule, schedule.lanes or lanes), copies

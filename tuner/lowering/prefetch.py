@@ -4,20 +4,29 @@ Hardware prefetchers cannot foresee a gathered row, and they idle during a pass 
 in cache. They also fall behind a product, whose loads are too far apart in time for many to be under way.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from itertools import takewhile
+from math import ceil
+from typing import Self, cast
 
 from tuner.graph.expr import Expr, Load, Lookup
-from tuner.graph.index import Axis, as_index
+from tuner.graph.index import Axis, Index, as_index, flatten
 from tuner.graph.node import Node, expand, find, postorder, substitute
 from tuner.graph.reduction import Loop, Nest, Reduce
 from tuner.loops.nests import Each, Prefetching, Request, Store, Tile
 from tuner.loops.op_costs import cost_of
-from tuner.loops.sites import Path, sites, vector_loop
+from tuner.loops.sites import Path, iterations, sites, vector_loop
+from tuner.lowering.arrange import is_over_tasks
 from tuner.target.device import CACHE_LINE
 
 _LONGEST_STEP = 8 * CACHE_LINE
 """In bytes. A loop that moves further through a weight is not reading it as a stream."""
+_LARGEST_PANEL = 400 << 10
+"""In bytes. Two of them must fit the second cache."""
+_MANY_PASSES = 32
+_FEWEST_PASSES, _FEWEST_PADDED_PASSES = 3, 9
+"""A padded kernel may make only a quarter of its passes."""
 
 
 @dataclass(frozen=True)
@@ -62,37 +71,82 @@ def prefetch_rows(root: Each, distance: int) -> Each:
     return _with_requests(root, requests)
 
 
-def prefetch_weights(root: Each, weights: Collection[str], distance: int) -> Each:
-    """Each step of a reduction that streams a weight asks for as many bytes, `distance` bytes further on."""
+def prefetch_weights(root: Each, weights: Collection[str], distance: int, *, is_padded: bool) -> Each:
+    """Each step of a reduction that streams a weight asks for as many bytes, `distance` bytes further on.
+
+    Where rows pass over one panel of it several times, each pass asks for its share of the next panel instead.
+    """
     located = list(sites(root)) if distance else []
     owner = {(path + part.loops): part for part, path in located if isinstance(part, Reduce)}
-    requests: dict[Nest, list[Request]] = {}
+    requests: dict[Nest, dict[Request, None]] = {}
     for read, path in located:
-        if (
-            isinstance(read, Load)
-            and read.tensor.name in weights
-            and path in owner
-            and not find(Lookup, read)
-        ):
-            requests.setdefault(owner[path], []).extend(_step_ahead(read, path, distance))
+        is_weight = isinstance(read, Load) and read.tensor.name in weights and not find(Lookup, read)
+        if is_weight and path in owner and (stream := _Stream.of(cast(Load, read), path)):
+            fewest = _FEWEST_PADDED_PASSES if is_padded else _FEWEST_PASSES
+            found = stream.next_panel(len(owner[path].loops), fewest)
+            found = found or ([] if stream.stays_in_cache else stream.ahead(distance))
+            requests.setdefault(owner[path], {}).update(dict.fromkeys(found))
     return _with_requests(root, requests)
 
 
-def _step_ahead(read: Load, path: Path, distance: int) -> list[Request]:
-    loop, origin = path[-1], dict.fromkeys(read.free, as_index(0))
+@dataclass(frozen=True)
+class _Stream:
+    """A load that moves through a weight by `step` elements in the innermost loop."""
+
+    read: Load
+    path: Path
+    step: int
+
+    @classmethod
+    def of(cls, read: Load, path: Path) -> Self | None:
+        step = _moved(read, path[-1])
+        return cls(read, path, step) if 0 < step * read.dtype.size <= _LONGEST_STEP else None
+
+    @property
+    def first(self) -> Index:
+        """Of a step. The copies of a register tile share it, unless each has a stream of its own."""
+        together = [each for each in self.path if 0 < (self.read.offset.stride(each.axis) or 1) < self.step]
+        starts = {each.axis: each.axis // each.steps.width * each.steps.width for each in (*together, self.path[-1])}
+        first = substitute(self.read.offset, starts)
+        return first - first.constant % self.step  # and so do the loads of one step
+
+    @property
+    def stays_in_cache(self) -> bool:
+        """Whether all of the weight is read so often that the first time hardly counts."""
+        first = next(n for n, loop in enumerate(self.path) if loop.axis in self.read.free)
+        rows = tuple(loop for loop in self.path[:first] if not is_over_tasks(loop))
+        return self.read.tensor.bytes <= _LARGEST_PANEL and iterations(rows) >= _MANY_PASSES
+
+    def ahead(self, distance: int) -> list[Request]:
+        lines = range(0, self.step * self.read.dtype.size, CACHE_LINE)
+        return [Request(self.read.tensor, self.first, as_index(distance + line)) for line in lines]
+
+    def next_panel(self, depth: int, fewest_passes: int) -> list[Request]:
+        """A panel is what the `depth` innermost loops read. Empty unless the next one follows it in memory."""
+        read, size, inner = self.read, self.read.dtype.size, self.path[-depth:]
+        outer = [loop for loop in self.path[:-depth] if iterations((loop,)) > 1]
+        rows = list(takewhile(lambda loop: loop.axis not in read.free and not is_over_tasks(loop), outer[::-1]))
+        passes, steps = iterations(tuple(rows)), iterations(inner)
+        panel = steps * self.step
+        if not (fewest_passes <= passes and rows != outer[::-1] and panel * size <= _LARGEST_PANEL):
+            return []
+        if _moved(read, outer[-len(rows) - 1]) != panel:
+            return []
+        loops, share = (*rows[::-1], *inner), ceil(self.step * size / passes)
+        taken = flatten([(x.axis - x.start) // x.steps.width for x in loops], [iterations((x,)) for x in loops])
+        start = substitute(self.first, {loop.axis: as_index(0) for loop in inner})
+        lines = range(0, share, CACHE_LINE)
+        return [Request(read.tensor, start, taken * share + panel * size + line) for line in lines]
+
+
+def _moved(read: Load, loop: Loop) -> int:
+    """In elements, by the loop's first step."""
+    origin = dict.fromkeys(read.free, as_index(0))
     second = origin | {loop.axis: as_index(loop.steps.width)}
-    step = (substitute(read.offset, second) - substitute(read.offset, origin)).constant * read.dtype.size
-    if not 0 < step <= _LONGEST_STEP:
-        return []
-    # The copies of a register tile share the requests, unless each has a stream of its own.
-    together = [each for each in path if 0 < (read.offset.stride(each.axis) or 1) * read.dtype.size < step]
-    starts = {each.axis: each.axis // each.steps.width * each.steps.width for each in (*together, loop)}
-    first = substitute(read.offset, starts)
-    first -= first.constant % (step // read.dtype.size)  # and so do the loads of one step
-    return [Request(read.tensor, first, distance + line) for line in range(0, step, CACHE_LINE)]
+    return (substitute(read.offset, second) - substitute(read.offset, origin)).constant
 
 
-def _with_requests(root: Each, requests: Mapping[Nest, Sequence[Request]]) -> Each:
+def _with_requests(root: Each, requests: Mapping[Nest, Iterable[Request]]) -> Each:
     hinted: dict[Node, Node] = {nest: _hinted(nest, own) for nest, own in requests.items()}
     return expand(root, lambda part: None if hinted.get(part, part) is part else hinted[part])
 
@@ -106,14 +160,14 @@ def _row_looked_up(read: Load, path: Path, output_axes: set[Axis]) -> Loop | Non
 
 def _ahead(read: Load, row: Loop, distance: int) -> Request:
     later = (row.axis + distance * row.steps.width) % row.axis.extent
-    return Request(read.tensor, substitute(read, {row.axis: later}).offset, 0)
+    return Request(read.tensor, substitute(read, {row.axis: later}).offset, as_index(0))
 
 
 def _arithmetic(candidate: _Pass) -> float:
     return sum(map(cost_of, postorder(candidate.nest.body, lambda part: candidate.lanes.axis in part.free)))
 
 
-def _hinted(nest: Nest, requests: Sequence[Request]) -> Nest:
+def _hinted(nest: Nest, requests: Iterable[Request]) -> Nest:
     def hinting(value: Expr) -> Expr:
         for request in requests:
             value = Prefetching(value, request, value.dtype)

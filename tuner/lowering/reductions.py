@@ -98,8 +98,8 @@ def _accumulating(dots: Expr, terms: list[Expr]) -> Expr:
     if not (isinstance(dots, Apply) and dots.op in DOTS):
         accumulator = Parameter("accumulator", 0, dots.dtype)
         return accumulator if dots is const(0, dots.dtype) else accumulator + _next(dots, terms)
-    a, b, rest = dots.args
-    return Apply(dots.op, (_next(a, terms), _next(b, terms), _accumulating(rest, terms)), dots.dtype)
+    *words, rest = dots.args
+    return Apply(dots.op, (*[_next(word, terms) for word in words], _accumulating(rest, terms)), dots.dtype)
 
 
 def _next(term: Expr, terms: list[Expr]) -> Expr:

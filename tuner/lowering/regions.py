@@ -75,7 +75,7 @@ def regions(uses: Sequence[Use], depth: int) -> list[Region]:
         parts = [_separate(read, substitute(_joined(read, each), in_block), outer) for each in dimensions]
         spans.setdefault(tuple(base for base, _ in parts), []).append((read, [bounds for _, bounds in parts]))
 
-    found = []
+    found: dict[tuple[Index, ...], Region] = {}
     for bases, members in spans.items():
         origin, shape = [], []
         for dimension, (base, whole) in enumerate(zip(bases, sizes, strict=True)):
@@ -84,10 +84,11 @@ def regions(uses: Sequence[Use], depth: int) -> list[Region]:
             shape.append(min(high - low + 1, whole))
             # At a ragged edge the box slides back inside, so its size never changes.
             origin.append((base + low).clamp(0, whole - shape[-1]))
-        found.append(
-            Region(tuple(origin), tuple(shape), tuple(read for read, _ in members), dimensions, outer)
-        )
-    return found
+        loads = tuple(read for read, _ in members)
+        if alike := found.get(tuple(origin)):  # as when one use is in a tile that has slid back already
+            shape, loads = list(map(max, shape, alike.shape)), alike.loads + loads
+        found[tuple(origin)] = Region(tuple(origin), tuple(shape), loads, dimensions, outer)
+    return list(found.values())
 
 
 def _dimensions(reads: Sequence[Load]) -> tuple[slice, ...]:

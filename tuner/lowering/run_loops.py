@@ -346,7 +346,7 @@ class _LoopWriter:
 def _with_few_operands_live(copies: list[Instance]) -> list[Instance]:
     """Copies that share one of the many operands go together, so that only the few stay in registers."""
     terms = list(zip(*(copy.remaining.body for copy in copies), strict=False))
-    many = max(terms, key=lambda alike: len(set(alike)))
+    many = max(terms, key=lambda alike: len(set(alike)) % len(alike))  # no copies share what all differ in
     first_use = {term: number for number, term in reversed(list(enumerate(many)))}
     return [copies[number] for number in sorted(range(len(copies)), key=lambda n: first_use[many[n]])]
 

@@ -7,13 +7,13 @@ from functools import lru_cache
 from tuner.fusion.hoisting import is_worth_keeping
 from tuner.fusion.kernel import Kernel
 from tuner.fusion.rewrites import Rewrites, forms
+from tuner.fusion.rewrites.panels import in_panels
 from tuner.fusion.wiring import Wired
 from tuner.graph.node import fingerprint
 from tuner.graph.stage import Stage
 from tuner.graph.tensor import Tensor
 from tuner.loops.schedule import Schedule, Unschedulable
 from tuner.lowering.outline import outline
-from tuner.lowering.panels import in_panels
 
 _MOST_GROWTH = 2
 """A constant that is broadcast further than this is cheaper to recompute than to keep."""
@@ -29,7 +29,7 @@ def split_off_setup(kernel: Kernel, rewrites: Rewrites) -> tuple[tuple[Stage, ..
     constants, early = set(form.constants), []
     written = in_panels(form) if form.sizes and not form.bulk else form.stages
     for stage in written:
-        fits = stage.output in form.bulk | form.packed or is_worth_keeping(
+        fits = stage.output in form.bulk | form.packed | form.laid_out or is_worth_keeping(
             [stage.output], stage.inputs, _MOST_GROWTH
         )
         if fits and constants.issuperset(stage.inputs) and stage.output not in form.outputs:
@@ -53,7 +53,8 @@ def setup_kernel(host: Kernel, stage: Stage) -> Kernel:
 def setup_schedule(kernel: Kernel, like: Schedule) -> Schedule:
     """The least code, since it is compiled for every candidate and timed for none."""
     if like.sharing != "grid":
-        return Schedule(peel=False)
+        last = outline(kernel).axes[-1:] if kernel.laid_out else ()  # the paired form has much to compute
+        return Schedule(peel=False, vectors=tuple(axis.name for axis in last))
     one_each = Schedule(sharing="grid", peel=False, block_threads=256, most_blocks=4096)
     return one_each.in_blocks(dict.fromkeys(outline(kernel).axes, 1))
 

@@ -210,7 +210,7 @@ class Values:
             case Request(tensor, offset, beyond):
                 if offset.constant % (CACHE_LINE // tensor.dtype.size) < self.lanes:  # once for each line
                     address = Address(tensor.name, self.scalar_index(separate_lanes(offset)[0]))
-                    self.add(Write("prefetch", (address, beyond)))
+                    self.add(Write("prefetch", (address, self.scalar_index(separate_lanes(beyond)[0]))))
                 return Const(True, DType.BOOL)
             case Prefetching(value):
                 return self.of(value, vector)

@@ -11,6 +11,7 @@ from tuner.analysis.roofline import Estimate
 from tuner.analysis.workload import Workload, kernel_work
 from tuner.fusion.kernel import Kernel
 from tuner.fusion.rewrites import Rewrites, family_and_size, forms
+from tuner.fusion.rewrites.paired import SCALED, has_scaled_weights
 from tuner.fusion.rewrites.rounded import is_rounded, less_rounding
 from tuner.fusion.rewrites.words import WIDE_WORDS, WORDS
 from tuner.graph.expr import Load, Lookup
@@ -145,10 +146,14 @@ class Space:
             names: form for names, form in forms(kernel).items() if rewrites or not less_rounding(names)
         }
         self._rewrites = [names for names, form in offered.items() if _suits(names, form, kernel, device)]
-        self._stand_ins = {
+        scaled = {names[:-1]: names for names in self._rewrites if SCALED in names}
+        self._stand_ins = scaled | {
             less_rounding(names): names for names in self._rewrites if less_rounding(names) != names
         }
-        """The forms that are rounded or in words, by the plain ones that they stand in for."""
+        """The forms that are scaled, rounded or in words, by the plain ones that they stand in for."""
+        # A variant that chose one would keep a copy of the weights for itself.
+        self._rewrites = [names for names in self._rewrites if names not in scaled]
+        self._plainest = scaled.get((), ())
         self._form = cache(lambda names: _Form(kernel, names, device))
         self._replays: dict[Schedule, Draft] = {}
 
@@ -211,7 +216,7 @@ class Space:
     def draft(self, forced: Mapping[str, object] = {}, base: Schedule | None = None) -> Draft:
         """Makes each choice while running the passes that it steers. Raises Unschedulable."""
         choose = Chooser(base, forced)
-        rewrites = choose.field("rewrites", self._rewrites, (), structural=True)
+        rewrites = choose.field("rewrites", self._rewrites, self._plainest, structural=True)
         form = self._form(rewrites)
         if form.warps and choose(
             "in_fragments", [True], False, lambda base: bool(base.warps), structural=True
@@ -238,6 +243,8 @@ class Space:
 
 def _suits(names: Rewrites, form: Kernel, written: Kernel, device: Device) -> bool:
     """A task's bulk stages would not fit a GPU's shared memory. Its tensor cores round, and a CPU's dots."""
+    if has_scaled_weights(names):
+        return device.adds_beside_multiplying
     if device.limits:
         gains = not is_rounded(names) or (WORDS not in names and any(map(has_dense_product, written.stages)))
         return gains and not form.bulk and WIDE_WORDS not in names
@@ -263,7 +270,7 @@ def _choose_packed(choose: Chooser, root: Each, kernel: Kernel) -> tuple[str, ..
     steady = {read.tensor.name for read in reads if len(read.free) > 1 and not find(Lookup, read)}
     return tuple(
         name
-        for name in sorted(steady & {tensor.name for tensor in kernel.constants})
+        for name in sorted(steady & {tensor.name for tensor in kernel.constants - kernel.laid_out})
         if choose(f"pack.{name}", [False], True, partial(Schedule.packs, name=name))
     )
 

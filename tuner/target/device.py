@@ -18,6 +18,7 @@ from tuner.target.isa import BY_NAME, Extension
 
 CACHE_LINE = 64
 WARP = 32
+_FAMILY_OF_ZEN_4 = 25
 _STATIC_SHARED_BYTES = 4096
 """At most, for the header's exchanges between warps."""
 _SLOWEST_FORK_US, _SLOWEST_FORK_US_PER_THREAD = 25, 2
@@ -115,6 +116,12 @@ class Device(BaseModel):
     def has(self, primitive: str) -> bool:
         """Whether an extension makes it one instruction."""
         return any(primitive in extension.primitives for extension in self.extensions)
+
+    @property
+    def adds_beside_multiplying(self) -> bool:
+        """Whether vector additions have units of their own, and there are registers to feed both: from Zen 4 on."""
+        family = re.match(r"f(\d+)m", self.processor)
+        return self.registers >= 32 and int(family[1] if family else 0) >= _FAMILY_OF_ZEN_4
 
     @property
     def caches(self) -> tuple[int, int, int]:

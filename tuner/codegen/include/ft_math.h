@@ -32,6 +32,20 @@ FT_INLINE vf32 ft_affine(vf32 x, f32 factor, vf32 term) {
 /* One step of Horner's rule. */
 FT_INLINE vf32 ft_horner(vf32 p, vf32 x, f32 term) { return ft_fma_vf32(p, x, ft_splat_vf32(term)); }
 
+/* c + a2 b2 + (a0 + b1) (a1 + b0) */
+FT_INLINE f32 ft_dot_paired_f32(f32 a0, f32 a1, f32 a2, f32 b0, f32 b1, f32 b2, f32 c) {
+    return ft_fma_f32(a0 + b1, a1 + b0, ft_fma_f32(a2, b2, c));
+}
+
+FT_INLINE vf32 ft_dot_paired_vf32(vf32 a0, vf32 a1, vf32 a2, vf32 b0, vf32 b1, vf32 b2, vf32 c) {
+#if FT_AVX512 /* with neither or both in assembly, GCC copies a tile's accumulators at each step */
+    c = FT_X86_DOT("vfmadd231ps", a2, b2, c);
+#else
+    c = ft_fma_vf32(a2, b2, c);
+#endif
+    return ft_fma_vf32(a0 + b1, a1 + b0, c);
+}
+
 /* The float whose biased exponent is in the low bits of `bits`. */
 FT_INLINE vf32 ft_power_of_two(vu32 bits) { return (vf32)(bits << FT_FRACTION_BITS); }
 

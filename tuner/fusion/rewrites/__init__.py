@@ -7,9 +7,10 @@ from tuner.fusion.rewrites.fold import folded_forms
 from tuner.fusion.rewrites.online import online_forms
 from tuner.fusion.rewrites.padded import padded_forms
 from tuner.fusion.rewrites.rounded import is_rounded, rounded_forms
-from tuner.fusion.rewrites.sparse import sparse_forms
+from tuner.fusion.rewrites.sparse import is_sparse, sparse_forms
 from tuner.fusion.rewrites.winograd import winograd_forms
-from tuner.fusion.rewrites.words import word_forms
+from tuner.fusion.rewrites.words import is_in_words, word_forms
+from tuner.fusion.rewrites.paired import paired_forms
 
 Rewrites = tuple[str, ...]
 """Names in the order applied, each with its size if it has one: `("sparse/16", "padded/32")`."""
@@ -29,5 +30,8 @@ def forms(kernel: Kernel) -> dict[Rewrites, Kernel]:
         found |= {(*names, name): new for names, form in found.items() for name, new in offer(form)}
     for names, form in list(found.items()):
         found |= {(*names, name): new for name, new in word_forms(form, halves=is_rounded(names))}
+    for names, form in list(found.items()):
+        if not (is_sparse(names) or is_rounded(names) or is_in_words(names)):
+            found |= {(*names, name): new for name, new in paired_forms(form)}
     # A fold would save Winograd nothing: its results pass through a tile in any case.
     return found | {(name,): new for name, new in winograd_forms(kernel)}

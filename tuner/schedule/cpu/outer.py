@@ -2,6 +2,7 @@
 
 from functools import cached_property, partial
 from math import ceil
+from typing import cast
 
 from tuner.analysis.workload import is_contiguous
 from tuner.graph.index import Axis
@@ -10,7 +11,7 @@ from tuner.graph.reduction import Loop
 from tuner.loops.op_costs import cost_of
 from tuner.loops.schedule import Schedule
 from tuner.schedule.choices import Chooser, Forced
-from tuner.schedule.cpu.products import stationary_orders, unrolls_near
+from tuner.schedule.cpu.products import Order, stationary_orders, unrolls_near
 from tuner.schedule.cpu.register_tile import RegisterTile, register_tiles
 from tuner.schedule.cpu.tasks import TaskChoices
 from tuner.schedule.kernel_analysis import KernelAnalysis, names
@@ -65,6 +66,9 @@ class OuterChoices:
             for vector in vectors
             for order in stationary_orders(contraction, vector, self.device)[:2]
         ]
+        if self.analysis.kernel.laid_out:  # a panel must stay in the first cache, as each step takes much of it
+            columns = {a.name for x in contraction.operands if x.tensor in contraction.constants for a in x.free}
+            return [start for start in found if cast(Order, start["order"])[0] in columns][:1] or found[:1]
         is_narrow = any(len(set(read.free) & set(contraction.axes)) == 0 for read in contraction.operands)
         found += [{"vector": None}] * (is_narrow or self._tiles[vectors[0]].rows == 1)
         if not self.analysis.shared_axes or any(

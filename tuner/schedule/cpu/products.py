@@ -3,6 +3,7 @@
 from functools import partial
 from math import ceil, prod
 
+from tuner.analysis.workload import is_contiguous
 from tuner.graph.expr import Load
 from tuner.graph.index import Axis
 from tuner.graph.tensor import Tensor
@@ -46,18 +47,30 @@ def unrolls_near(default: int, axis: Axis, lanes: int) -> list[int]:
     return [unroll for unroll in dict.fromkeys(options) if 1 <= unroll <= min(steps, 16)]
 
 
+def _is_by_rows(contraction: Contraction, lanes: int) -> bool:
+    """Whether it multiplies long rows of data by one vector. Lanes across the rows would have to transpose them."""
+    matrices = [read for read in contraction.operands if not read.free.isdisjoint(contraction.axes)]
+    innermost = [product.loops[-1] for product in contraction.products]
+    return len(matrices) < len(contraction.operands) and all(
+        read.tensor not in contraction.constants
+        and any(x.axis in read.free and x.span >= 3 * lanes and is_contiguous(read.offset, x) for x in innermost)
+        for read in matrices
+    )
+
+
 def choose_tile_loops(
     choose: Chooser, tensor: Tensor, contraction: Contraction, schedule: Schedule, device: Device
 ) -> Schedule:
     tiles, own = register_tiles(contraction, device), names(contraction.axes)
-    vector = choose.axis(f"lanes.{tensor.name}", [*tiles], next(iter(tiles)), "vectors")
+    default_vector = None if _is_by_rows(contraction, device.lanes) else next(iter(tiles))
+    vector = choose.axis(f"lanes.{tensor.name}", [*tiles], default_vector, "vectors")
     orders = stationary_orders(contraction, vector, device)
     order = choose(
         f"order.{tensor.name}", orders, orders[0], lambda base: tuple(n for n in base.tile_order if n in own)
     )
     unroll = {}
     for axis in contraction.axes:
-        default = tiles[vector].unroll_of(axis)
+        default = tiles[vector].unroll_of(axis) if vector else min(tiles[None].unroll_of(axis), 4)
         options = unrolls_near(default, axis, device.lanes if axis.name == vector else 1)
         unroll[axis.name] = choose(f"unroll.{axis}", options, default, partial(Schedule.unroll_of, axis=axis))
     return schedule.running(vector=vector, unroll=unroll).with_(tile_order=schedule.tile_order + order)

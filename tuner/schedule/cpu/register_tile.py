@@ -6,8 +6,9 @@ from functools import cache, lru_cache
 from math import ceil, inf, log2, prod
 
 from tuner.analysis.workload import is_contiguous
-from tuner.graph.expr import Load, Lookup
-from tuner.graph.index import Axis
+from tuner.fusion.rewrites.panels import PANEL
+from tuner.graph.expr import Apply, Load, Lookup
+from tuner.graph.index import Axis, Mod
 from tuner.graph.node import find, postorder
 from tuner.graph.reduction import Loop
 from tuner.loops.contraction import Contraction, is_windowed
@@ -15,6 +16,10 @@ from tuner.loops.op_costs import cost_of, is_worth_transposing
 from tuner.loops.sites import copies, vector_loop
 from tuner.target.device import Device
 
+_ROWS_FOR_ALL_WEIGHTS = 64
+"""A thread with so many uses each weight for as long as memory takes to deliver the next."""
+_COLUMNS_FOR_ALL_ROWS = 512
+"""Beside so many, scaling a row takes no time to speak of."""
 _LATENCY = 8
 """Issue slots that pass before an accumulator can take its next term, on a core with two multipliers."""
 _LOAD_SHARE = 0.15
@@ -61,6 +66,14 @@ def register_tiles(contraction: Contraction, device: Device) -> dict[str | None,
     }
 
 
+def divides_paired_rows(contraction: Contraction, threads: int) -> bool:
+    """Whether each thread should scale its own rows and read all the weights, and not the other way round."""
+    weights = [read for read in contraction.operands if read.tensor in contraction.constants]
+    columns = prod(a.extent for a in contraction.axes if any(a in read.free for read in weights))
+    rows = prod(axis.extent for axis in contraction.axes) // columns
+    return rows >= _ROWS_FOR_ALL_WEIGHTS * threads and columns < max(_COLUMNS_FOR_ALL_ROWS * threads, 4 * rows)
+
+
 class _Count:
     """For one choice of the two axes."""
 
@@ -73,6 +86,9 @@ class _Count:
         self.weights = {read: self._weight(read) for read in contraction.operands}
         terms = [term for product in contraction.products for term in product.terms]
         self.arithmetic = max(sum(map(cost_of, postorder(terms))) / len(contraction.products), 1)
+        self.is_paired = any(each.op == "dot_paired" for each in find(Apply, *terms))
+        remainders = find(Mod, *(read for read in self.weights if read.tensor in contraction.constants))
+        self.panel = PANEL * any(each.index is vector and each.divisor == PANEL for each in remainders)
         self.products = [self._spread(product.free) for product in contraction.products]
         self.operands = [self._spread(read.free) for read in self.weights]
         self.crowded = [self._is_crowded(read) for read in self.weights]
@@ -106,17 +122,19 @@ class _Count:
         return (
             self.others
             * sum(pieces)
-            * self._imbalance(columns)
+            * self._imbalance(columns, rows)
             * (1 + 0.005 * len(pieces) + 0.001 * columns * rows)
             + self.transposing
         )
 
-    def _imbalance(self, columns: int) -> float:
-        """Threads divide the columns where the weights are most of the data, and do so in whole tiles."""
-        threads = self.device.threads
-        if not self.divides_columns or self.steps < 4 * threads:
+    def _imbalance(self, columns: int, rows: int) -> float:
+        """Threads take whole tiles: of columns where the weights are most of the data, or of many paired rows."""
+        threads, steps, size = self.device.threads, self.steps, columns
+        if self.is_paired and self.rows and divides_paired_rows(self.contraction, threads):
+            steps, size = self.rows.extent, rows
+        elif not self.divides_columns or steps < 4 * threads:
             return 1
-        return min(ceil(ceil(self.steps / columns) / threads) * columns, self.steps) * threads / self.steps
+        return min(ceil(ceil(steps / size) / threads) * size, steps) * threads / steps
 
     def _tile_slots(self, columns: int, rows: int) -> float:
         # Rows or columns with ranges of their own run one after the other.
@@ -139,7 +157,10 @@ class _Count:
         held = Counter[str]()
         for read, count in zip(self.weights, loads, strict=True):
             held[read.tensor.name] += count
-        if accumulators + sum(loads) - max(held.values()) + 1 > self.device.registers and columns * rows > 1:
+        passing = 5 if self.is_paired else 1  # three operands and the sums of a pair, or one operand
+        if accumulators + sum(loads) - max(held.values()) + passing > self.device.registers and columns * rows > 1:
+            return inf
+        if self.panel % (columns * self.device.lanes):
             return inf
         each = zip(loads, self.weights.values(), self.crowded, strict=True)
         moves = sum(n * weight * (1 + (is_crowded and rows > _WAYS)) for n, weight, is_crowded in each)

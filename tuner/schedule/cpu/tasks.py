@@ -9,6 +9,7 @@ from tuner.loops.contraction import is_windowed
 from tuner.loops.schedule import Schedule
 from tuner.lowering.lengths import limits_of
 from tuner.schedule.choices import Chooser
+from tuner.schedule.cpu.register_tile import divides_paired_rows
 from tuner.schedule.kernel_analysis import KernelAnalysis, names
 from tuner.target.device import Device
 
@@ -65,10 +66,18 @@ class TaskChoices:
         places = {at for store in self.analysis.stores for at, _ in limits_of(self.analysis.kernel, store)}
         return {axis for axis in self.analysis.axes if axis in places}
 
+    @cached_property
+    def _shared(self) -> list[Axis]:
+        """The axes to divide first. In the paired form, these may repeat the scaling of the rows."""
+        analysis, product = self.analysis, self.analysis.contraction
+        if product and analysis.kernel.laid_out and (self._varying or not divides_paired_rows(product, self.device.threads)):
+            return [axis for axis in product.axes if axis not in analysis.shared_axes] or analysis.shared_axes
+        return analysis.shared_axes
+
     def _divisible(self, schedule: Schedule) -> list[Axis]:
         """A varying axis of few steps loads threads unevenly at most lengths, which no trial at its capacity shows."""
         analysis, threads = self.analysis, self.device.threads
-        fixed = (self._steps(axis, schedule) for axis in analysis.shared_axes if axis not in self._varying)
+        fixed = (self._steps(axis, schedule) for axis in self._shared if axis not in self._varying)
         if not self._varying or not analysis.contraction or prod(fixed) < 4 * threads:
             return list(analysis.axes)
         coarse = {a for a in self._varying if self._steps(a, schedule) < _FEWEST_VARYING_BLOCKS * threads}
@@ -120,7 +129,7 @@ class TaskChoices:
         for axis in sorted(
             self._divisible(schedule),
             key=lambda a: (
-                a not in analysis.shared_axes,
+                a not in self._shared,
                 a in self._varying and bool(analysis.contraction),
                 self._interleaves(a),
                 schedule.order.index(a.name),

@@ -25,13 +25,17 @@ def in_panels(kernel: Kernel) -> list[Stage]:
             return part
         others = list(part.indices)
         column = others.pop(columns[part.tensor])
-        return load(copies[part.tensor].output, [column // PANEL, *others, column % PANEL])
+        return load(copies[part.tensor].output, in_panel(column, others))
 
     stages = [copy for tensor, copy in copies.items() if tensor in kernel.inputs]
     for stage in kernel.stages:
         stages.append(Stage(stage.output, stage.axes, rewrite(stage.body, redirected)))
         stages += filter(None, [copies.get(stage.output)])
     return stages
+
+
+def in_panel(column: Index, others: Sequence[Index]) -> list[Index]:
+    return [column // PANEL, *others, column % PANEL]
 
 
 def _columns_of_weights(kernel: Kernel, stage: Stage) -> Iterator[tuple[Tensor, int]]:
