@@ -77,7 +77,9 @@ DOTS = {
     "dot_nibbles": Primitive(lambda a, b, c: _dot_bytes(a & 0x0F0F0F0F, b, c)),
     "dot_shorts": Primitive(_dot_shorts, 2),
     "dot_halves": Primitive(_dot_halves),  # bfloat16, into a float
-    "dot_paired": Primitive(_dot_paired, 2.2),  # three floats of each, where additions have units of their own
+    "dot_paired": Primitive(
+        _dot_paired, 2.2
+    ),  # three floats of each, where additions have units of their own
 }
 """Each adds products to its last operand: as a rule, those of the parts of two int32 words."""
 OF_PASSES = {

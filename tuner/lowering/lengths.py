@@ -53,35 +53,45 @@ def limits_of(kernel: Kernel, store: Store) -> list[tuple[Index, Size]]:
     return [(place, n) for place, n in zip(places, kernel.lengths.get(store.tensor, ()), strict=False) if n]
 
 
+def mark_lengths(root: Each, kernel: Kernel) -> Each:
+    """Afterwards output loops are `Limited` too, where all their stores agree."""
+
+    def marked(part: Node) -> Node:
+        if not isinstance(part, Each):
+            return part
+        each = [with_limits(part.loops, limits_of(kernel, store)) for store in find(Store, part)]
+        agreed = zip(part.loops, *each, strict=True)
+        return part.with_loops([alike[0] if len(set(alike)) == 1 else loop for loop, *alike in agreed])
+
+    return rewrite(root, marked) if kernel.sizes else root
+
+
 def stop_at_lengths(root: Each, kernel: Kernel) -> Each:
     """Afterwards no loop is `Limited`, and only the tasks that hold something in use are dealt to threads."""
     if (sizes := kernel.sizes) is None:
         return root
 
-    def marked(part: Node) -> Node:
+    def fitted(part: Node) -> Node:
         if isinstance(part, Reduce):
             exact = (loop for loop in part.loops if isinstance(loop, Limited) and loop.steps == Steps())
             return reduce(lambda own, loop: own.unmasked(loop, sizes) if loop.span > 1 else own, exact, part)
-        if not isinstance(part, Each):
-            return part
-        each = [with_limits(part.loops, limits_of(kernel, store)) for store in find(Store, part)]
-        agreed = [
-            alike[0] if len(set(alike)) == 1 else loop for loop, *alike in zip(part.loops, *each, strict=True)
-        ]
-        return _with_short_steps(_with_tasks_in_use(part.with_loops(agreed), sizes), sizes)
+        return _with_short_steps(_with_tasks_in_use(part, sizes), sizes) if isinstance(part, Each) else part
 
     return rewrite(
-        rewrite(root, marked), lambda part: _stopped(part, sizes) if isinstance(part, Limited) else part
+        rewrite(root, fitted), lambda part: _stopped(part, sizes) if isinstance(part, Limited) else part
     )
+
+
+def steps_in_use(loop: Limited, sizes: Tensor) -> Expr:
+    """That may be negative, or more than it has."""
+    return (_in_use(loop, sizes) + (loop.steps.width - 1)) / loop.steps.width
 
 
 def _stopped(loop: Limited, sizes: Tensor) -> Loop:
     """After whole steps. One of a single step stays as it is, since its values may be meant for registers."""
-    width = loop.steps.width
-    steps = ceil(loop.span / width)
-    if steps <= max(loop.steps.team, 1):
+    if ceil(loop.span / loop.steps.width) <= max(loop.steps.team, 1):
         return Loop(loop.axis, loop.start, loop.stop, loop.steps)
-    return _taking(loop, (_in_use(loop, sizes) + (width - 1)) / width)
+    return _taking(loop, steps_in_use(loop, sizes))
 
 
 def _in_use(loop: Limited, sizes: Tensor) -> Expr:
@@ -127,7 +137,9 @@ def _with_short_steps(nest: Each, sizes: Tensor) -> Each:
         is_taken = cast(
             apply("and", apply("lt", fewer, left_over), apply("le", left_over, most)), sizes.dtype
         )
-        body = substitute(inner, {loop.axis: lookup(first, loop.axis.extent - most) + row})
+        body = substitute(
+            inner, {loop.axis: lookup(first / rows, (loop.axis.extent - most) // rows) * rows + row}
+        )
         short.append(
             body.with_loops([_taking(Loop.over(row).stepping(Steps(unroll=most)), is_taken), *body.loops])
         )

@@ -15,7 +15,7 @@ from tuner.lowering.arrange import arrange
 from tuner.lowering.cells import deal_cells
 from tuner.lowering.fragments.lower import run_fragments
 from tuner.lowering.in_place import skip_in_place
-from tuner.lowering.lengths import stop_at_lengths
+from tuner.lowering.lengths import mark_lengths, stop_at_lengths
 from tuner.lowering.outline import outline
 from tuner.lowering.packing import pack_constants
 from tuner.lowering.place import place
@@ -53,8 +53,8 @@ def _run_nests(kernel: Kernel, schedule: Schedule, lanes: int) -> tuple[Routine,
     root, copies = finish_nests(start_nests(kernel, Placements(schedule, lanes)), kernel, schedule, lanes)
     root = _shown("prefetch_rows", prefetch_rows(root, schedule.prefetch))
     weights = {tensor.name for tensor in (*kernel.constants, *(stage.output for stage in copies))}
-    root = prefetch_weights(root, weights, schedule.weights_ahead, is_padded=bool(kernel.sizes))
-    root = _shown("prefetch_weights", root)
+    root = _shown("mark_lengths", mark_lengths(root, kernel))
+    root = _shown("prefetch_weights", prefetch_weights(root, weights, schedule.weights_ahead, kernel.sizes))
     root = _shown("stop_at_lengths", stop_at_lengths(root, kernel))
     root = _shown("skip_in_place", skip_in_place(root, kernel))
     return run_loops(root, kernel, schedule, schedule.lanes or lanes), copies

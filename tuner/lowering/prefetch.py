@@ -6,18 +6,22 @@ in cache. They also fall behind a product, whose loads are too far apart in time
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from functools import reduce
 from itertools import takewhile
 from math import ceil
+from operator import mul
 from typing import Self, cast
 
-from tuner.graph.expr import Expr, Load, Lookup
+from tuner.graph.expr import Expr, Load, Lookup, Position, apply, const, lookup
 from tuner.graph.index import Axis, Index, as_index, flatten
 from tuner.graph.node import Node, expand, find, postorder, substitute
-from tuner.graph.reduction import Loop, Nest, Reduce
+from tuner.graph.reduction import Limited, Loop, Nest, Reduce
+from tuner.graph.tensor import Tensor
 from tuner.loops.nests import Each, Prefetching, Request, Store, Tile
 from tuner.loops.op_costs import cost_of
 from tuner.loops.sites import Path, iterations, sites, vector_loop
 from tuner.lowering.arrange import is_over_tasks
+from tuner.lowering.lengths import steps_in_use
 from tuner.target.device import CACHE_LINE
 
 _LONGEST_STEP = 8 * CACHE_LINE
@@ -25,8 +29,8 @@ _LONGEST_STEP = 8 * CACHE_LINE
 _LARGEST_PANEL = 400 << 10
 """In bytes. Two of them must fit the second cache."""
 _MANY_PASSES = 32
-_FEWEST_PASSES, _FEWEST_PADDED_PASSES = 3, 9
-"""A padded kernel may make only a quarter of its passes."""
+_LEAST_IN_USE = 4
+"""A padded kernel makes at least one in so many of its passes."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +75,7 @@ def prefetch_rows(root: Each, distance: int) -> Each:
     return _with_requests(root, requests)
 
 
-def prefetch_weights(root: Each, weights: Collection[str], distance: int, *, is_padded: bool) -> Each:
+def prefetch_weights(root: Each, weights: Collection[str], distance: int, sizes: Tensor | None) -> Each:
     """Each step of a reduction that streams a weight asks for as many bytes, `distance` bytes further on.
 
     Where rows pass over one panel of it several times, each pass asks for its share of the next panel instead.
@@ -82,8 +86,7 @@ def prefetch_weights(root: Each, weights: Collection[str], distance: int, *, is_
     for read, path in located:
         is_weight = isinstance(read, Load) and read.tensor.name in weights and not find(Lookup, read)
         if is_weight and path in owner and (stream := _Stream.of(cast(Load, read), path)):
-            fewest = _FEWEST_PADDED_PASSES if is_padded else _FEWEST_PASSES
-            found = stream.next_panel(len(owner[path].loops), fewest)
+            found = stream.next_panel(len(owner[path].loops), sizes)
             found = found or ([] if stream.stays_in_cache else stream.ahead(distance))
             requests.setdefault(owner[path], {}).update(dict.fromkeys(found))
     return _with_requests(root, requests)
@@ -106,7 +109,9 @@ class _Stream:
     def first(self) -> Index:
         """Of a step. The copies of a register tile share it, unless each has a stream of its own."""
         together = [each for each in self.path if 0 < (self.read.offset.stride(each.axis) or 1) < self.step]
-        starts = {each.axis: each.axis // each.steps.width * each.steps.width for each in (*together, self.path[-1])}
+        starts = {
+            each.axis: each.axis // each.steps.width * each.steps.width for each in (*together, self.path[-1])
+        }
         first = substitute(self.read.offset, starts)
         return first - first.constant % self.step  # and so do the loads of one step
 
@@ -121,22 +126,37 @@ class _Stream:
         lines = range(0, self.step * self.read.dtype.size, CACHE_LINE)
         return [Request(self.read.tensor, self.first, as_index(distance + line)) for line in lines]
 
-    def next_panel(self, depth: int, fewest_passes: int) -> list[Request]:
+    def next_panel(self, depth: int, sizes: Tensor | None) -> list[Request]:
         """A panel is what the `depth` innermost loops read. Empty unless the next one follows it in memory."""
         read, size, inner = self.read, self.read.dtype.size, self.path[-depth:]
         outer = [loop for loop in self.path[:-depth] if iterations((loop,)) > 1]
-        rows = list(takewhile(lambda loop: loop.axis not in read.free and not is_over_tasks(loop), outer[::-1]))
+        rows = list(
+            takewhile(lambda loop: loop.axis not in read.free and not is_over_tasks(loop), outer[::-1])
+        )
         passes, steps = iterations(tuple(rows)), iterations(inner)
         panel = steps * self.step
-        if not (fewest_passes <= passes and rows != outer[::-1] and panel * size <= _LARGEST_PANEL):
+        if not 0 < len(rows) < len(outer) or panel * size > _LARGEST_PANEL:
             return []
         if _moved(read, outer[-len(rows) - 1]) != panel:
             return []
-        loops, share = (*rows[::-1], *inner), ceil(self.step * size / passes)
-        taken = flatten([(x.axis - x.start) // x.steps.width for x in loops], [iterations((x,)) for x in loops])
+        loops, step = (*rows[::-1], *inner), self.step * size
+        taken = flatten(
+            [(x.axis - x.start) // x.steps.width for x in loops], [iterations((x,)) for x in loops]
+        )
+        asked = taken * (share := ceil(step / passes))
+        if sizes and any(isinstance(loop, Limited) for loop in rows):
+            made = reduce(mul, (_passes(loop, sizes) for loop in rows))
+            asked = lookup(Position(taken, sizes.dtype) * ((made + (step - 1)) / made), 2 * panel * size)
+            share = min(share * _LEAST_IN_USE, step)
         start = substitute(self.first, {loop.axis: as_index(0) for loop in inner})
-        lines = range(0, share, CACHE_LINE)
-        return [Request(read.tensor, start, taken * share + panel * size + line) for line in lines]
+        return [
+            Request(read.tensor, start, asked + panel * size + line) for line in range(0, share, CACHE_LINE)
+        ]
+
+
+def _passes(loop: Loop, sizes: Tensor) -> Expr:
+    most = const(iterations((loop,)), sizes.dtype)
+    return apply("min", steps_in_use(loop, sizes), most) if isinstance(loop, Limited) else most
 
 
 def _moved(read: Load, loop: Loop) -> int:

@@ -1,14 +1,18 @@
 """Converts a float that is clamped to a narrow integer's range without the tests that any other float needs."""
 
+from math import inf
+
 from tuner.graph.expr import Apply, Const, Expr, apply, select
 from tuner.graph.node import Node, rewrite
-from tuner.graph.tensor import DType
+from tuner.graph.tensor import DType, Scalar
 from tuner.loops.nests import Each
 
 
 def shorten_saturations(root: Each) -> Each:
     """Changes no value. A level that is at once dequantised again stays a float."""
-    return rewrite(root, lambda part: _saturated(part) or _level_as_float(part) or part)
+    return rewrite(
+        root, lambda part: _saturated(part) or _level_as_float(part) or _scaled_level(part) or part
+    )
 
 
 def _saturated(part: Node) -> Expr | None:
@@ -32,9 +36,29 @@ def _saturated(part: Node) -> Expr | None:
 def _level_as_float(part: Node) -> Expr | None:
     match part:
         case Apply("cast", (Apply("sub", (level, Const(zero))),), DType.FLOAT32) if 0 < abs(zero) < 2**16:
-            return (whole := _whole_level(level)) and whole - zero
+            return (whole := _whole_level(level)) and _centred(whole, zero)
         case Apply("cast", (level,), DType.FLOAT32) if whole := _whole_level(level):
             return whole + 0  # which makes -0 into 0
+    return None
+
+
+def _centred(level: Expr, zero_point: Scalar) -> Expr:
+    """Where the zero point has just been added, the bounds move instead."""
+    match level:
+        case Apply(
+            "min", (Apply("max_number", (Apply("add", (whole, Const(shift))), Const(low))), Const(high))
+        ) if shift == zero_point:
+            return apply("min", apply("max_number", whole, low - shift), high - shift) + 0
+    return level - zero_point
+
+
+def _scaled_level(part: Node) -> Expr | None:
+    """One operation both scales it and makes -0 into 0. No whole number but 0 underflows."""
+    match part:
+        case Apply("mul", (Apply("add", (level, Const(0))), Const(scale)), DType.FLOAT32) if (
+            0 < scale < inf and _is_whole(level)
+        ):
+            return apply("fma", level, scale, 0)
     return None
 
 

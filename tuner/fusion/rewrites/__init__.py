@@ -6,11 +6,11 @@ from tuner.fusion.kernel import Kernel
 from tuner.fusion.rewrites.fold import folded_forms
 from tuner.fusion.rewrites.online import online_forms
 from tuner.fusion.rewrites.padded import padded_forms
+from tuner.fusion.rewrites.paired import paired_forms
 from tuner.fusion.rewrites.rounded import is_rounded, rounded_forms
 from tuner.fusion.rewrites.sparse import is_sparse, sparse_forms
 from tuner.fusion.rewrites.winograd import winograd_forms
 from tuner.fusion.rewrites.words import is_in_words, word_forms
-from tuner.fusion.rewrites.paired import paired_forms
 
 Rewrites = tuple[str, ...]
 """Names in the order applied, each with its size if it has one: `("sparse/16", "padded/32")`."""

@@ -17,7 +17,20 @@ from tuner.fusion.rewrites.derive import constants_of, derive
 from tuner.fusion.rewrites.panels import PANEL, in_panel
 from tuner.fusion.rewrites.tabulate import tabulate
 from tuner.fusion.weighted import WeightedSum, weighted_sums
-from tuner.graph.expr import Expr, Load, Lookup, all_of, apply, cast, guarded, is_finite, load, select, within
+from tuner.graph.expr import (
+    Expr,
+    Load,
+    Lookup,
+    Position,
+    all_of,
+    apply,
+    cast,
+    guarded,
+    is_finite,
+    load,
+    select,
+    within,
+)
 from tuner.graph.index import Axis, Index, as_index
 from tuner.graph.node import find, replace, substitute
 from tuner.graph.reduction import reduce
@@ -52,9 +65,12 @@ def paired_forms(kernel: Kernel) -> Iterator[tuple[str, Kernel]]:
         (stage, total)
         for stage in kernel.stages
         for total in (() if stage.output in kernel.sensitive else _sums_in(stage))
-        if total.weight.tensor in dense and not constants.issuperset(x.tensor for x in find(Load, total.other))
+        if total.weight.tensor in dense
+        and not constants.issuperset(x.tensor for x in find(Load, total.other))
     ]
-    tall = [(stage, total) for stage, total in sums if prod(a.extent for a in _rows(total, stage)) >= _FEWEST_ROWS]
+    tall = [
+        (stage, total) for stage, total in sums if prod(a.extent for a in _rows(total, stage)) >= _FEWEST_ROWS
+    ]
     if tall:
         yield PAIRED, _Products(kernel).form(sums if kernel.sizes else tall, _Products.paired)
     if sums and kernel.sizes:
@@ -108,15 +124,19 @@ class _Products:
         compute: Callable[["_Products", WeightedSum, Stage], Expr],
     ) -> Kernel:
         for stage in self._kernel.stages:
-            new: dict[Expr, Expr] = {x.reduce.results[0]: compute(self, x, stage) for own, x in sums if own is stage}
+            new: dict[Expr, Expr] = {
+                x.reduce.results[0]: compute(self, x, stage) for own, x in sums if own is stage
+            }
             self._stages.append(with_fields(stage, body=replace(stage.body, new)))
         lengths = {**self._kernel.lengths, **self._lengths}
-        return with_fields(derive(self._kernel, self._stages), lengths=lengths, laid_out=frozenset(self._laid_out))
+        return with_fields(
+            derive(self._kernel, self._stages), lengths=lengths, laid_out=frozenset(self._laid_out)
+        )
 
     def scaled(self, total: WeightedSum, stage: Stage) -> Expr:
         column, unit = self._scaled_weight(total, stage)
         value = reduce("add", total.columns, total.other * column) * unit
-        return guarded(value, fails=apply("not", is_finite(value)), fallback=_as_written(total, column, unit))
+        return self._guarded(value, is_finite(value), _as_written(total, column, unit), stage)
 
     def paired(self, total: WeightedSum, stage: Stage) -> Expr:
         along, taps, rows = _along(total), _taps(total), _rows(total, stage)
@@ -139,9 +159,21 @@ class _Products:
         mixed = reduce("add", [*taps, triple], apply("dot_paired", *factors, 0))
         for last in range(3 * triple.extent, along.extent):
             mixed += reduce("add", taps, at(row, last) * at(column, last))
-        value = apply("fma", (mixed - row_cross - column_cross) * column_factor, _factor(row_unit, row_share), 0)
-        fails = apply("not", apply("le", wanted, row_share))
-        return guarded(value, fails=fails, fallback=_as_written(total, column, column_unit))
+        value = apply(
+            "fma", (mixed - row_cross - column_cross) * column_factor, _factor(row_unit, row_share), 0
+        )
+        return self._guarded(
+            value, apply("le", wanted, row_share), _as_written(total, column, column_unit), stage
+        )
+
+    def _guarded(self, value: Expr, passes: Expr, fallback: Expr, stage: Stage) -> Expr:
+        """Padding may hold anything, and is not computed again for that."""
+        sizes, lengths = (
+            self._kernel.sizes,
+            zip(stage.axes, self._kernel.lengths.get(stage.output, ()), strict=False),
+        )
+        in_use = (apply("lt", Position(a, sizes.dtype), n.formula(sizes)) for a, n in lengths if n and sizes)
+        return guarded(value, fails=all_of([*in_use, apply("not", passes)]), fallback=fallback)
 
     def _scaled_rows(self, total: WeightedSum, stage: Stage, unit: Expr) -> tuple[Expr, Expr, Expr]:
         """The element for each term, and each row's sum of `a0 a1` and its share."""
@@ -156,7 +188,11 @@ class _Products:
         following = substitute(row, {slot: (slot + 1).clamp(0, slot.extent - 1)})
         cross = reduce("add", [*taps, slot], row * firsts * following)
         share = _share(row, [*taps, slot], unit, _SIZE, total)
-        return substitute(row, {slot: along}), self._table(rows, cross, stage), self._table(rows, share, stage)
+        return (
+            substitute(row, {slot: along}),
+            self._table(rows, cross, stage),
+            self._table(rows, share, stage),
+        )
 
     def _scaled_weight(self, total: WeightedSum, stage: Stage) -> tuple[Expr, Expr]:
         """In panels, and each column's unit: a power of two, so that the scaling can be undone exactly."""
@@ -164,7 +200,9 @@ class _Products:
         unit = self._table(total.rows, select(apply("lt", power, _MOST / _SIZE), power, 1), stage)
         (column,), inner = total.rows, [*_taps(total), _along(total)]
         panel, place = Axis("panel", ceil(column.extent / PANEL)), Axis("place", PANEL)
-        value = substitute(total.weight * (1 / unit), {column: (panel * PANEL + place).clamp(0, column.extent - 1)})
+        value = substitute(
+            total.weight * (1 / unit), {column: (panel * PANEL + place).clamp(0, column.extent - 1)}
+        )
         (panels,) = find(Load, self._table([panel, *inner, place], value, stage, is_laid_out=True))
         return load(panels.tensor, in_panel(column, inner)), unit
 
@@ -193,7 +231,9 @@ def _typical(value: Expr, total: WeightedSum) -> Expr:
 def _share(scaled: Expr, axes: Sequence[Axis], unit: Expr, full: float, total: WeightedSum) -> Expr:
     """Each line's mean of `min(|x| / full, 1)`. It is NaN for a line that is too large, or not finite."""
     mass = reduce("add", axes, apply("min", apply("abs", scaled), full))
-    share = select(apply("eq", mass, 0), _SHARE_OF_ZEROS, mass * (1 / full / prod(a.extent for a in total.columns)))
+    share = select(
+        apply("eq", mass, 0), _SHARE_OF_ZEROS, mass * (1 / full / prod(a.extent for a in total.columns))
+    )
     return select(apply("lt", unit, _MOST / _SIZE / 2), share, nan)
 
 

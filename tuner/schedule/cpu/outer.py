@@ -66,8 +66,12 @@ class OuterChoices:
             for vector in vectors
             for order in stationary_orders(contraction, vector, self.device)[:2]
         ]
-        if self.analysis.kernel.laid_out:  # a panel must stay in the first cache, as each step takes much of it
-            columns = {a.name for x in contraction.operands if x.tensor in contraction.constants for a in x.free}
+        if (
+            self.analysis.kernel.laid_out
+        ):  # a panel must stay in the first cache, as each step takes much of it
+            columns = {
+                a.name for x in contraction.operands if x.tensor in contraction.constants for a in x.free
+            }
             return [start for start in found if cast(Order, start["order"])[0] in columns][:1] or found[:1]
         is_narrow = any(len(set(read.free) & set(contraction.axes)) == 0 for read in contraction.operands)
         found += [{"vector": None}] * (is_narrow or self._tiles[vectors[0]].rows == 1)

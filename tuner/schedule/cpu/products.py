@@ -53,7 +53,9 @@ def _is_by_rows(contraction: Contraction, lanes: int) -> bool:
     innermost = [product.loops[-1] for product in contraction.products]
     return len(matrices) < len(contraction.operands) and all(
         read.tensor not in contraction.constants
-        and any(x.axis in read.free and x.span >= 3 * lanes and is_contiguous(read.offset, x) for x in innermost)
+        and any(
+            x.axis in read.free and x.span >= 3 * lanes and is_contiguous(read.offset, x) for x in innermost
+        )
         for read in matrices
     )
 

@@ -71,7 +71,9 @@ def divides_paired_rows(contraction: Contraction, threads: int) -> bool:
     weights = [read for read in contraction.operands if read.tensor in contraction.constants]
     columns = prod(a.extent for a in contraction.axes if any(a in read.free for read in weights))
     rows = prod(axis.extent for axis in contraction.axes) // columns
-    return rows >= _ROWS_FOR_ALL_WEIGHTS * threads and columns < max(_COLUMNS_FOR_ALL_ROWS * threads, 4 * rows)
+    return rows >= _ROWS_FOR_ALL_WEIGHTS * threads and columns < max(
+        _COLUMNS_FOR_ALL_ROWS * threads, 4 * rows
+    )
 
 
 class _Count:
@@ -158,7 +160,10 @@ class _Count:
         for read, count in zip(self.weights, loads, strict=True):
             held[read.tensor.name] += count
         passing = 5 if self.is_paired else 1  # three operands and the sums of a pair, or one operand
-        if accumulators + sum(loads) - max(held.values()) + passing > self.device.registers and columns * rows > 1:
+        if (
+            accumulators + sum(loads) - max(held.values()) + passing > self.device.registers
+            and columns * rows > 1
+        ):
             return inf
         if self.panel % (columns * self.device.lanes):
             return inf

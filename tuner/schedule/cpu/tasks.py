@@ -70,7 +70,11 @@ class TaskChoices:
     def _shared(self) -> list[Axis]:
         """The axes to divide first. In the paired form, these may repeat the scaling of the rows."""
         analysis, product = self.analysis, self.analysis.contraction
-        if product and analysis.kernel.laid_out and (self._varying or not divides_paired_rows(product, self.device.threads)):
+        if (
+            product
+            and analysis.kernel.laid_out
+            and (self._varying or not divides_paired_rows(product, self.device.threads))
+        ):
             return [axis for axis in product.axes if axis not in analysis.shared_axes] or analysis.shared_axes
         return analysis.shared_axes
 
