@@ -165,7 +165,7 @@ def memory_cases(lanes):
         gathered = f"ft_gather_v{kind}_vi64(a, ft_iota_vi64() * {far}, 3)"
         yield ("far stride", kind), case(f"ft_store_v{kind}(out, {strided}, 3);", kind, kind)
         yield ("far gather", kind), case(f"ft_store_v{kind}(out, {gathered}, 3);", kind, kind)
-    stream = "ft_prefetch(a, -4); ft_stream_vf32(out + count - FT_LANES, ft_load_vf32(a, FT_LANES));"
+    stream = "ft_prefetch(a, -4, 1); ft_stream_vf32(out + count - FT_LANES, ft_load_vf32(a, FT_LANES));"
     yield "stream", case(f"{stream} ft_stream_fence();", "f32", "f32")
     punned = "out[1] = 5; ft_store_vf32((float *)out, (vf32){0}, 3); out[3] = out[1] + 1;"
     yield "alias", case(punned, "i32")

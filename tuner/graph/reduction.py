@@ -88,6 +88,23 @@ class Loop(Node):
 
 
 @node
+class Shortened(Loop):
+    """A loop that leaves out what a mask removes. As a rule the mask is causal."""
+
+    tag = "Shortened"
+
+    @cached_property
+    def trips(self) -> int:
+        return self.axis.extent // 2 + 1
+
+    def stepping(self, steps: Steps) -> Shortened:
+        return Shortened(self.axis, self.start, self.stop, steps)
+
+    def rebuild(self, new: Replacements) -> Shortened:
+        return Shortened(*super().rebuild(new).fields)
+
+
+@node
 class Limited(Loop):
     """A loop whose steps are of no use from where `origin + axis` reaches `length`. It is never split or merged."""
 

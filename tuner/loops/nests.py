@@ -155,13 +155,15 @@ class Request(Expr):
     tensor: Tensor
     offset: Index
     beyond: Index
+    level: int
+    """Of the cache that it goes to."""
     dtype = DType.BOOL
 
     def parts(self) -> tuple[Node, ...]:
         return self.offset, self.beyond
 
     def rebuild(self, new: Replacements) -> Request:
-        return Request(self.tensor, new(self.offset), new(self.beyond))
+        return Request(self.tensor, new(self.offset), new(self.beyond), self.level)
 
     def __str__(self) -> str:
         return f"{self.tensor.name}[{self.offset}] + {self.beyond}"

@@ -26,6 +26,8 @@ from tuner.target.device import CACHE_LINE
 
 _LONGEST_STEP = 8 * CACHE_LINE
 """In bytes. A loop that moves further through a weight is not reading it as a stream."""
+_ROW_LEVEL, _WEIGHT_LEVEL = 1, 2
+"""Of the caches. The second can have more requests under way than the first, and holds a whole panel."""
 _LARGEST_PANEL = 400 << 10
 """In bytes. Two of them must fit the second cache."""
 _MANY_PASSES = 32
@@ -124,7 +126,9 @@ class _Stream:
 
     def ahead(self, distance: int) -> list[Request]:
         lines = range(0, self.step * self.read.dtype.size, CACHE_LINE)
-        return [Request(self.read.tensor, self.first, as_index(distance + line)) for line in lines]
+        return [
+            Request(self.read.tensor, self.first, as_index(distance + line), _WEIGHT_LEVEL) for line in lines
+        ]
 
     def next_panel(self, depth: int, sizes: Tensor | None) -> list[Request]:
         """A panel is what the `depth` innermost loops read. Empty unless the next one follows it in memory."""
@@ -150,7 +154,8 @@ class _Stream:
             share = min(share * _LEAST_IN_USE, step)
         start = substitute(self.first, {loop.axis: as_index(0) for loop in inner})
         return [
-            Request(read.tensor, start, asked + panel * size + line) for line in range(0, share, CACHE_LINE)
+            Request(read.tensor, start, asked + panel * size + line, _WEIGHT_LEVEL)
+            for line in range(0, share, CACHE_LINE)
         ]
 
 
@@ -180,7 +185,7 @@ def _row_looked_up(read: Load, path: Path, output_axes: set[Axis]) -> Loop | Non
 
 def _ahead(read: Load, row: Loop, distance: int) -> Request:
     later = (row.axis + distance * row.steps.width) % row.axis.extent
-    return Request(read.tensor, substitute(read, {row.axis: later}).offset, as_index(0))
+    return Request(read.tensor, substitute(read, {row.axis: later}).offset, as_index(0), _ROW_LEVEL)
 
 
 def _arithmetic(candidate: _Pass) -> float:

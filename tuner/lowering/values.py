@@ -207,10 +207,12 @@ class Values:
             case OneArray(source, result):
                 starts = (Address(tensor.name, as_index(0)) for tensor in (source, result))
                 return self.let(DType.BOOL, False, "is_same", *starts)
-            case Request(tensor, offset, beyond):
+            case Request(tensor, offset, beyond, level):
                 if offset.constant % (CACHE_LINE // tensor.dtype.size) < self.lanes:  # once for each line
                     address = Address(tensor.name, self.scalar_index(separate_lanes(offset)[0]))
-                    self.add(Write("prefetch", (address, self.scalar_index(separate_lanes(beyond)[0]))))
+                    self.add(
+                        Write("prefetch", (address, self.scalar_index(separate_lanes(beyond)[0]), level))
+                    )
                 return Const(True, DType.BOOL)
             case Prefetching(value):
                 return self.of(value, vector)

@@ -13,6 +13,7 @@ from tuner.fusion.kernel import Kernel
 from tuner.fusion.rewrites import Rewrites, family_and_size, forms
 from tuner.fusion.rewrites.paired import SCALED, has_scaled_weights
 from tuner.fusion.rewrites.rounded import is_rounded, less_rounding
+from tuner.fusion.rewrites.skipping import SKIPPING
 from tuner.fusion.rewrites.words import WIDE_WORDS, WORDS
 from tuner.graph.expr import Load, Lookup
 from tuner.graph.node import find, postorder
@@ -195,7 +196,11 @@ class Space:
         limit = self._form(()).rules.longest_online_block
         best = max((size for size in sizes.values() if size <= limit), default=0)
         others = (names for names in self._rewrites if names not in (*in_bulk[1:], *self._stand_ins))
-        return [names for names in others if all(sizes.get(name, best) == best for name in names)]
+        return [
+            names
+            for names in others
+            if SKIPPING in names or all(sizes.get(name, best) == best for name in names)
+        ]
 
     def plainest(self) -> Draft:
         """Gives the least code, for when all else gives too much."""
@@ -247,7 +252,7 @@ def _suits(names: Rewrites, form: Kernel, written: Kernel, device: Device) -> bo
         return device.adds_beside_multiplying
     if device.limits:
         gains = not is_rounded(names) or (WORDS not in names and any(map(has_dense_product, written.stages)))
-        return gains and not form.bulk and WIDE_WORDS not in names
+        return gains and not form.bulk and WIDE_WORDS not in names and SKIPPING not in names
     if is_rounded(names):
         return WORDS in names and device.has("dot_halves")
     widens = BY_NAME[device.isa].machine == "x86_64" and not device.has("dot_bytes")

@@ -9,6 +9,7 @@ from tuner.analysis.workload import is_contiguous, stage_work
 from tuner.fusion.kernel import Kernel
 from tuner.graph.expr import Load, Lookup, Within
 from tuner.graph.node import find
+from tuner.graph.reduction import Shortened
 from tuner.graph.stage import Stage
 from tuner.graph.tensor import Tensor
 from tuner.loops.contraction import is_windowed, products_in, read_once
@@ -119,7 +120,7 @@ class TileSpace:
         narrow = len(self.sweepable[tensor].reductions[-1].results) - 1 if swept else 0
         planes = 1 + narrow / budget.lanes
         least_reuse = 0.5 if scattered and budget.copies_transposes and tensor not in self._cost else 1.3
-        fitting = _sites(tensor, uses, budget, planes, range(len(shared_path(uses)) + 1))
+        fitting = _sites(tensor, uses, budget, planes, range(_least_depth(uses), len(shared_path(uses)) + 1))
         if not (sites := [site for site in fitting if is_due or least_reuse * site.stores < reads]):
             return None
         cost = self._cost.get(tensor, budget.lanes if scattered else 1) + budget.load_cost - 1
@@ -147,6 +148,12 @@ class TileSpace:
             structural=True,
         )
         return next((site for site in sites if site.depth == depth), None)
+
+
+def _least_depth(uses: Sequence[Use]) -> int:
+    """Outside a shortened loop, a tile of its rows' own values would hold the blocks that it leaves out."""
+    read, loops = uses[0][0], enumerate(shared_path(uses), 1)
+    return max((n for n, x in loops if isinstance(x, Shortened) and x.free <= read.free), default=0)
 
 
 def _bulk_depth(path: Path) -> int:

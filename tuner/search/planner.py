@@ -166,11 +166,11 @@ class Planner:
             return None
 
     def _rejoined(self, plan: Plan) -> Plan:
-        """With one kernel for an operation that TVM's rules cut up, wherever a GPU's launches make that quicker.
+        """With one kernel for an operation that TVM's rules cut up, wherever that looks no slower.
 
         No edge lies between its stages, so no flip would find that.
         """
-        for units in self.flow.units_of if self.costs.device.limits else ():
+        for units in self.flow.units_of:
             parts = {plan.group_of[unit] for unit in units}
             if len(parts) > 1 and self.legality.is_legal(whole := units.union(*parts)):
                 contest = Contest(Plan.of(self.flow, [whole]), Plan.of(self.flow, parts))

@@ -183,8 +183,7 @@ FT_BOOL_CASTS(vi64, vb32, ft_splat_vi64(1))
 /* Memory. `n`, a constant from 1 to FT_LANES, counts the active leading lanes. The others load as 0, and
  * their memory is never touched. A pointer needs only its element's alignment. */
 
-/* Into L2, which can have more requests under way than L1. */
-FT_INLINE void ft_prefetch(const void *p, i64 beyond) { __builtin_prefetch((const void *)((uintptr_t)p + beyond), 0, 2); }
+#define ft_prefetch(p, beyond, level) __builtin_prefetch((const void *)((uintptr_t)(p) + (beyond)), 0, 4 - (level))
 
 FT_INLINE b32 ft_load_b32(const uint8_t *p) { return -(*p != 0); }
 FT_INLINE void ft_store_b32(uint8_t *p, b32 v) { *p = v & 1; }

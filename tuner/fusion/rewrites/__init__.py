@@ -8,6 +8,7 @@ from tuner.fusion.rewrites.online import online_forms
 from tuner.fusion.rewrites.padded import padded_forms
 from tuner.fusion.rewrites.paired import paired_forms
 from tuner.fusion.rewrites.rounded import is_rounded, rounded_forms
+from tuner.fusion.rewrites.skipping import skipping_forms
 from tuner.fusion.rewrites.sparse import is_sparse, sparse_forms
 from tuner.fusion.rewrites.winograd import winograd_forms
 from tuner.fusion.rewrites.words import is_in_words, word_forms
@@ -33,5 +34,8 @@ def forms(kernel: Kernel) -> dict[Rewrites, Kernel]:
     for names, form in list(found.items()):
         if not (is_sparse(names) or is_rounded(names) or is_in_words(names)):
             found |= {(*names, name): new for name, new in paired_forms(form)}
+    for names, form in list(found.items()):
+        if any(family_and_size(name)[0] == "online" for name in names):
+            found |= {(*names, name): new for name, new in skipping_forms(form)}
     # A fold would save Winograd nothing: its results pass through a tile in any case.
     return found | {(name,): new for name, new in winograd_forms(kernel)}

@@ -10,7 +10,7 @@ from tuner.fusion.kernel import Kernel
 from tuner.fusion.rewrites.derive import derive
 from tuner.fusion.rewrites.softmax import SoftmaxFinder, SoftmaxSum
 from tuner.fusion.rewrites.tabulate import tabulate
-from tuner.graph.expr import Expr, apply, cast, const, select, widen, within
+from tuner.graph.expr import Expr, apply, cast, const, guarded, select, widen, within
 from tuner.graph.index import Axis, as_index
 from tuner.graph.node import replace, substitute
 from tuner.graph.reduction import Loop, Parameter, Reduce, Reducer, limited, reduce
@@ -50,7 +50,7 @@ def _online_stages(sums: dict[Stage, list[SoftmaxSum]], limit: int) -> list[Stag
                 rows = [axis for axis in stage.axes if axis in each.score.free]
                 blocked[each.score] = _Blocks(each, rows, limit, len(blocked))
                 stages += blocked[each.score].stages
-            results[each.result] = blocked[each.score].average(each.value, each.dtype)
+            results[each.result] = blocked[each.score].average(each)
         stages.append(Stage(stage.output, stage.axes, replace(stage.body, results)))
     return stages
 
@@ -82,15 +82,20 @@ class _Blocks:
         self._weights = stage("weights", apply("decay", scores - base, scale), self._slot)
         self._total = stage("total", reduce("add", [self._slot], self._weights))
 
-    def average(self, value: Expr, dtype: DType) -> Expr:
-        """The weights are rounded to `dtype` before the division, where the softmax rounds them after it."""
+    def average(self, found: SoftmaxSum) -> Expr:
+        """The weights are rounded to their type before the division, where the softmax rounds them after it."""
         # Past the end the weights are 0, but 0 times a repeated infinity would be NaN.
-        weighed = reduce("add", [self._slot], widen(cast(self._weights, dtype)) * self._padded(value, 0))
-        if self._is_whole:
-            return weighed / self._total
-        terms = self._top, self._total, weighed
-        _, total, weighed = Reduce((self._blocks,), _online_softmax(), terms).results
-        return weighed / total
+        value, total = self._padded(found.value, 0), self._total
+        weighed = reduce("add", [self._slot], widen(cast(self._weights, found.dtype)) * value)
+        if not self._is_whole:
+            _, total, weighed = Reduce(
+                (self._blocks,), _online_softmax(), (self._top, total, weighed)
+            ).results
+        if not found.nan_is_zero:
+            return weighed / total
+        # A row's weights are NaN all together, and just where their total is not positive.
+        of_zeros = reduce("add", [self._key], found.value * 0)
+        return guarded(weighed / total, fails=apply("not", apply("lt", 0, total)), fallback=of_zeros)
 
     def _padded(self, value: Expr, filler: float) -> Expr:
         if self._is_whole:

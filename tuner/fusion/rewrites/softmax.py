@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import count
 from math import inf, prod
 
 from tuner.fusion.kernel import Kernel
-from tuner.graph.expr import Apply, Const, Expr, Load, select
+from tuner.fusion.rewrites.formulas import Formulas
+from tuner.graph.expr import Apply, Const, Expr, const, select
 from tuner.graph.index import Axis, unflatten
 from tuner.graph.node import substitute
 from tuner.graph.reduction import Limited, Monoid, Reduce, Result, reducer_of
@@ -26,14 +26,16 @@ class SoftmaxSum:
     dtype: DType
     """Of both factors. A half's weights are rounded to it."""
 
+    nan_is_zero: bool = False
+    """Whether weights that are NaN are replaced by 0, as PyTorch's attention does for a row that is wholly masked."""
     length: Size | None = None
     """How many keys are in use, if the others are padding. There, the score is -inf and the value 0."""
 
 
 class SoftmaxFinder:
     def __init__(self, kernel: Kernel) -> None:
-        self._definitions, self._sizes = kernel.definitions, kernel.sizes
-        self._numbers = count()
+        formulas, self._sizes = Formulas(kernel), kernel.sizes
+        self._formula, self._source = formulas.of, formulas.source
 
     def sums_in(self, stage: Stage) -> Iterator[SoftmaxSum]:
         for reduce in stage.reductions:
@@ -55,7 +57,8 @@ class SoftmaxFinder:
         return replace(found, score=score, value=value, length=loop.length)
 
     def _weighing(self, result: Result, key: Axis, weight: Expr, value: Expr) -> SoftmaxSum | None:
-        dtype = DType.FLOAT32
+        dtype, replaced = DType.FLOAT32, self._before_zero_for_nan(weight)
+        weight = replaced or weight
         match self._formula(weight), self._formula(value):
             case Apply("cast", (half,)), Apply("cast", (other,)) if (
                 other.dtype is half.dtype and half.dtype.is_half
@@ -69,7 +72,15 @@ class SoftmaxFinder:
         like = result.reduce
         score, summed = self._score(exponential, key, like), self._term(total, "add", key, like)
         if score and summed and self._score(summed, key, like) is score:
-            return SoftmaxSum(result, key, score, value, dtype)
+            return SoftmaxSum(result, key, score, value, dtype, nan_is_zero=bool(replaced))
+        return None
+
+    def _before_zero_for_nan(self, value: Expr) -> Expr | None:
+        match self._formula(value):
+            case Apply("select", (test, zero, weight)) if self._formula(zero) is const(0, DType.FLOAT32):
+                match self._formula(test):
+                    case Apply("ne", pair) if {self._source(each) for each in pair} == {self._source(weight)}:
+                        return weight
         return None
 
     def _quotient(self, value: Expr) -> tuple[Expr, Expr] | None:
@@ -116,22 +127,6 @@ class SoftmaxFinder:
                 if prod(extents) == key.extent and all(loop.is_whole for loop in reduce.loops):
                     place = dict(zip(reduce.binds(), unflatten(key, extents), strict=True))
                     return substitute(reduce.terms[0], place)
-        return None
-
-    def _formula(self, value: Expr) -> Expr:
-        """`value`, or if it is a load of a stage, what computes that element."""
-        value = self._source(value)
-        return self._element(value) or value
-
-    def _source(self, value: Expr) -> Expr:
-        """`value`, from before any stages that only move it."""
-        while isinstance(moved := self._element(value), Load):
-            value = moved
-        return value
-
-    def _element(self, value: Expr) -> Expr | None:
-        if isinstance(value, Load) and (stage := self._definitions.get(value.tensor)):
-            return stage.at(value.indices, lambda extent: Axis(f"inner{next(self._numbers)}", extent))
         return None
 
 

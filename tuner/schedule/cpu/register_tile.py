@@ -108,7 +108,9 @@ class _Count:
 
     def best(self) -> RegisterTile:
         heights = range(1, min(self.rows.extent if self.rows else 1, 16) + 1)
-        grids = [(columns, rows) for columns in range(1, min(self.steps, 8) + 1) for rows in heights]
+        # Each pass over gathered rows looks them up again.
+        widest = 16 if any(find(Lookup, read) and self.vector in read.indices for read in self.weights) else 8
+        grids = [(columns, rows) for columns in range(1, min(self.steps, widest) + 1) for rows in heights]
         slots, (columns, rows) = min((self._slots(*grid), grid) for grid in grids)
         return RegisterTile(self.vector, columns, self.rows, rows, slots)
 
