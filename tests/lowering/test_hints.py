@@ -21,8 +21,30 @@ def dense(rows, depth, columns):
 def test_a_register_tile_asks_once_for_each_line_of_its_weights(cpu, distance):
     steps = {"i0": 4, "i1": 32 // cpu.lanes}
     schedule = Schedule(vectors=("i1",), unroll=steps, packed=("in1",), weights_ahead=distance)
-    source = print_model(program_of_call(dense(8, 64, 64).call, schedule, cpu))["model.c"]
-    assert re.findall(r"ft_prefetch\(&packed0.*, (\d+)\)", source) == (["4096", "4160"] if distance else [])
+    source = print_model(program_of_call(dense(8, 64, 64).call, schedule.with_(order=("i0", "i1")), cpu))[
+        "model.c"
+    ]
+    assert re.findall(r"ft_prefetch\(&packed0.*, (\d+), 2\)", source) == (
+        ["4096", "4160"] if distance else []
+    )
+
+
+@on_each_cpu
+def test_the_passes_over_a_panel_ask_for_the_next_between_them(cpu):
+    steps = {"i0": 4, "i1": 32 // cpu.lanes}
+    schedule = Schedule(
+        order=("i1", "i0"), vectors=("i1",), unroll=steps, packed=("in1",), weights_ahead=4096
+    )
+    source = print_model(program_of_call(dense(16, 64, 128).call, schedule, cpu))["model.c"]
+    (request,) = re.findall(r"ft_prefetch\(&packed0\[(.*)\], (.*), 2\)", re.sub(r"_\d+", "", source))
+    assert request == ("2048 * i1", "2048 * i0 + 32 * k0 + 8192")
+
+
+@on_each_cpu
+def test_a_walk_down_columns_asks_for_later_rows(cpu):
+    case = Case(lambda g, x: g.add("sum", x, axis=0), {"x": normal(40, 1024)})
+    source = print_model(program_of_call(case.call, Schedule(vectors=("i0",), prefetch=1), cpu))["model.c"]
+    assert re.findall(r"ft_prefetch\(&in0.*, (\d+), 1\)", source) == [str(8 * 4096)]
 
 
 @on_each_cpu

@@ -213,10 +213,17 @@ class Guarded(Expr):
         return self.value, self.fails, self.fallback
 
     def rebuild(self, new: Replacements) -> Expr:
-        return Guarded(new(self.value), new(self.fails), new(self.fallback), self.dtype)
+        return type(self)(new(self.value), new(self.fails), new(self.fallback), self.dtype)
 
     def __str__(self) -> str:
         return f"guarded({self.value}, if {self.fails}: {self.fallback})"
+
+
+@node
+class Alternative(Guarded):
+    """Its fallback is right everywhere. Where a guard fails, the whole register tile takes that and skips `value`."""
+
+    tag = "Alternative"
 
 
 @node
@@ -283,8 +290,8 @@ def case(index: Index, options: Sequence[Expr]) -> Expr:
     return Case(index, tuple(options), options[0].dtype) if index.terms else options[index.constant]
 
 
-def guarded(value: Expr, *, fails: Expr, fallback: Expr) -> Expr:
-    return Guarded(value, fails, Fallback(fallback, value.dtype), value.dtype)
+def guarded(value: Expr, *, fails: Expr, fallback: Expr, kind: type[Guarded] = Guarded) -> Expr:
+    return kind(value, fails, Fallback(fallback, value.dtype), value.dtype)
 
 
 def is_usual(part: Node) -> bool:

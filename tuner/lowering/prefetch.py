@@ -26,6 +26,8 @@ from tuner.target.device import CACHE_LINE
 
 _LONGEST_STEP = 8 * CACHE_LINE
 """In bytes. A loop that moves further through a weight is not reading it as a stream."""
+_LEAP, _LEAPS_AHEAD = 2048, 8
+"""A walk down columns that moves so many bytes at a step is soon in another page, where the hardware stops."""
 _ROW_LEVEL, _WEIGHT_LEVEL = 1, 2
 """Of the caches. The second can have more requests under way than the first, and holds a whole panel."""
 _LARGEST_PANEL = 400 << 10
@@ -68,6 +70,12 @@ def prefetch_rows(root: Each, distance: int) -> Each:
             continue
         if row := _row_looked_up(read, path, output_axes):
             requests.setdefault(owner[path], []).append(_ahead(read, row, distance))
+        elif (
+            path[-1] is not lanes
+            and abs(leap := (read.offset.stride(path[-1].axis) or 0) * read.dtype.size) >= _LEAP
+        ):
+            down = Request(read.tensor, read.offset, as_index(_LEAPS_AHEAD * leap), _ROW_LEVEL)
+            requests.setdefault(owner[path], []).append(down)
         elif read.tensor not in streams and len(path) > 1 and path[-2].axis in read.free:
             streams.add(read.tensor)
             if hosts := [p for p in passes if p.row is path[-2] and p.lanes.span == lanes.span]:

@@ -44,8 +44,14 @@ def step_inner_loops(root: Each, kernel: Kernel, schedule: Schedule, lanes: int)
     recomputed = _recomputed_sums(root, kernel)
     if recomputed and schedule.parts > 1:
         raise Unschedulable("threads would split a sum in only one of its places")
+    if any(_is_paired(reduce) for alike in recomputed for reduce in alike):
+        raise Unschedulable("a sum could take its fallback in only one of its places")
     plain = {reduce.binds() for alike in recomputed if len(set(map(order, alike))) > 1 for reduce in alike}
     return rewrite(root, lambda part: part if part.binds() in plain else stepped(part))
+
+
+def _is_paired(reduce: Reduce) -> bool:
+    return isinstance(term := reduce.terms[0], Apply) and term.op == "dot_paired"
 
 
 def _recomputed_sums(root: Each, kernel: Kernel) -> list[list[Reduce]]:

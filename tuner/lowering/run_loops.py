@@ -13,7 +13,7 @@ from itertools import product
 from typing import cast
 
 from tuner.fusion.kernel import Kernel
-from tuner.graph.expr import Case, Expr, Guarded, const, is_usual, select, within
+from tuner.graph.expr import Alternative, Case, Expr, Guarded, const, is_usual, select, within
 from tuner.graph.index import Axis, Index
 from tuner.graph.node import Node, find, postorder, substitute
 from tuner.graph.reduction import Loop, Nest, Reduce, Steps
@@ -35,6 +35,7 @@ from tuner.lowering.lanes import lane_axis, lane_of
 from tuner.lowering.lockstep import require_lockstep
 from tuner.lowering.merging import merge, merge_interleaved, merge_lanes, merge_team
 from tuner.lowering.pieces import Piece, guard_changes, pieces
+from tuner.lowering.reductions import outermost_reductions
 from tuner.lowering.transposes import Column, load_squares, store_squares
 from tuner.lowering.values import Values
 from tuner.target.device import GpuLimits
@@ -131,7 +132,14 @@ class _LoopWriter:
         values = self.values
         pending = list(postorder(roots, lambda part: is_usual(part) and self._is_pending(part)))
         nests = [part for part in pending if isinstance(part, Reduce | Tile) and values.is_computable(part)]
-        for siblings in self._by_loops(nests):
+        guards = [part for part in pending if isinstance(part, Guarded) and values.is_computable(part)]
+        behind_a_branch = {
+            reduce
+            for guard in guards
+            for reduce in (outermost_reductions(guard.value) if isinstance(guard, Alternative) else ())
+            if reduce.free == guard.value.free
+        }
+        for siblings in self._by_loops([nest for nest in nests if nest not in behind_a_branch]):
             if siblings := list(filter(self._is_pending, siblings)):
                 with values.hoisted_to(values.depth_of(siblings[0])):
                     if isinstance(siblings[0], Reduce):
@@ -139,11 +147,10 @@ class _LoopWriter:
                     else:
                         self._allocate(cast(list[Tile], siblings))
                         self._fill(siblings)
-        guards: dict[int, list[Guarded]] = {}
-        for part in pending:
-            if isinstance(part, Guarded) and values.is_computable(part):
-                guards.setdefault(values.depth_of(part), []).append(part)
-        for depth, alike in guards.items():
+        branches: dict[tuple[type, int], list[Guarded]] = {}
+        for guard in guards:
+            branches.setdefault((type(guard), values.depth_of(guard)), []).append(guard)
+        for (_, depth), alike in branches.items():
             with values.hoisted_to(depth):
                 self._branch(alike)
 
@@ -158,7 +165,10 @@ class _LoopWriter:
         # A team fills its tiles together, and its threads may take different sides.
         shared = postorder([guard.fallback for guard in guards], self._is_pending)
         tiles = [part for part in shared if isinstance(part, Tile) and values.is_computable(part)]
-        self._run_ready_nests([*tiles, *(part for guard in guards for part in (guard.value, guard.fails))])
+        skips = isinstance(guards[0], Alternative)
+        self._run_ready_nests(
+            [*tiles, *(x for g in guards for x in ((g.fails,) if skips else (g.value, g.fails)))]
+        )
         if not (guards := list(filter(self._is_pending, guards))):
             return
         condition = values.any_of([guard.fails for guard in guards])
@@ -171,7 +181,8 @@ class _LoopWriter:
                     values.add(Assign(result, values.of(formula, result.vector)))
             return tuple(body)
 
-        values.add(Branch(condition, side([g.as_select for g in guards]), side([g.value for g in guards])))
+        rare = side([guard.fallback.value if skips else guard.as_select for guard in guards])
+        values.add(Branch(condition, rare, side([guard.value for guard in guards])))
         values.known.update(zip(guards, results, strict=True))
 
     def _by_loops(self, nests: Sequence[Nest]) -> list[list[Nest]]:

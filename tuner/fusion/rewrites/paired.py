@@ -18,6 +18,7 @@ from tuner.fusion.rewrites.panels import PANEL, in_panel
 from tuner.fusion.rewrites.tabulate import tabulate
 from tuner.fusion.weighted import WeightedSum, weighted_sums
 from tuner.graph.expr import (
+    Alternative,
     Expr,
     Load,
     Lookup,
@@ -136,7 +137,9 @@ class _Products:
     def scaled(self, total: WeightedSum, stage: Stage) -> Expr:
         column, unit = self._scaled_weight(total, stage)
         value = reduce("add", total.columns, total.other * column) * unit
-        return self._guarded(value, is_finite(value), _as_written(total, column, unit), stage)
+        return guarded(
+            value, fails=self._unless(is_finite(value), stage), fallback=_as_written(total, column, unit)
+        )
 
     def paired(self, total: WeightedSum, stage: Stage) -> Expr:
         along, taps, rows = _along(total), _taps(total), _rows(total, stage)
@@ -162,18 +165,17 @@ class _Products:
         value = apply(
             "fma", (mixed - row_cross - column_cross) * column_factor, _factor(row_unit, row_share), 0
         )
-        return self._guarded(
-            value, apply("le", wanted, row_share), _as_written(total, column, column_unit), stage
-        )
+        fails = self._unless(apply("le", wanted, row_share), stage)
+        return guarded(value, fails=fails, fallback=_as_written(total, column, column_unit), kind=Alternative)
 
-    def _guarded(self, value: Expr, passes: Expr, fallback: Expr, stage: Stage) -> Expr:
-        """Padding may hold anything, and is not computed again for that."""
+    def _unless(self, passes: Expr, stage: Stage) -> Expr:
+        """Where a guard fails. Padding may hold anything, and is not computed again for that."""
         sizes, lengths = (
             self._kernel.sizes,
             zip(stage.axes, self._kernel.lengths.get(stage.output, ()), strict=False),
         )
         in_use = (apply("lt", Position(a, sizes.dtype), n.formula(sizes)) for a, n in lengths if n and sizes)
-        return guarded(value, fails=all_of([*in_use, apply("not", passes)]), fallback=fallback)
+        return all_of([*in_use, apply("not", passes)])
 
     def _scaled_rows(self, total: WeightedSum, stage: Stage, unit: Expr) -> tuple[Expr, Expr, Expr]:
         """The element for each term, and each row's sum of `a0 a1` and its share."""

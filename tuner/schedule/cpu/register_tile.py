@@ -24,6 +24,8 @@ _LATENCY = 8
 """Issue slots that pass before an accumulator can take its next term, on a core with two multipliers."""
 _LOAD_SHARE = 0.15
 """Of a slot, for a load that overlaps the arithmetic."""
+_MISS = 14
+"""Slots, for a store whose line is not in the first cache."""
 _CACHE_WAY = 4096
 """Rows at a multiple of this many bytes share one set of the first cache."""
 _WAYS = 6
@@ -184,7 +186,9 @@ class _Count:
             and written.stride(self.rows) == 1
             and is_worth_transposing(rows, self.vector.extent, lanes)
         ):
-            return (min(rows + 2, lanes) * log2(lanes) + 2 * lanes) * ceil(rows / lanes)
+            # Lines in one set are gone before the next tile comes to fill them.
+            store = _MISS if written.coefficient(self.vector) * 4 % _CACHE_WAY == 0 else 2
+            return (min(rows + 2, lanes) * log2(lanes) + store * lanes) * ceil(rows / lanes)
         return 2 * rows * min(lanes, self.vector.extent)
 
     def _weight(self, read: Load) -> float:
