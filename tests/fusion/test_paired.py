@@ -22,6 +22,7 @@ from tests.kernels import (
 from tests.ranges.test_padding import padded_feeds
 from tests.seeds import seeds
 from tuner.fusion.dataflow import Dataflow
+from tuner.fusion.wiring import Wired
 from tuner.graph.evaluate import evaluate_stage
 from tuner.graph.node import fingerprint
 from tuner.graph.stage import Stage
@@ -164,7 +165,11 @@ def test_a_ranges_variants_share_one_copy_of_the_weights():
         assert () not in space.starts[0].choices[0].options
         schedule = space.starts_of((form,))[0].schedule
         stages = (each.kernel.stages[0] for each in lower(call.kernel, schedule, HOST.lanes).setup)
-        copies |= {fingerprint(stage.body) for stage in stages if stage.output.elements >= w.size}
+        copies |= {
+            fingerprint(Wired.anonymous(stage).formula.body)
+            for stage in stages
+            if stage.output.elements >= w.size
+        }
         x = normal(length, 256)
         x[1] *= 1e30  # which overflows with scaled weights
         (got,) = run(program_of_call(call, schedule, HOST), padded_feeds(variant, {"x": x}, (length,)), HOST)

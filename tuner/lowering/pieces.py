@@ -8,7 +8,7 @@ from tuner.graph.expr import Within
 from tuner.graph.index import Axis, Clamp, Div, Index, Mod
 from tuner.graph.node import Node, postorder
 from tuner.graph.reduction import Loop
-from tuner.loops.nests import Folding
+from tuner.loops.nests import Folding, Request
 
 MAX_CUTS = 128
 
@@ -39,7 +39,7 @@ def pieces(loop: Loop, width: int, cuts: Iterable[int]) -> list[Piece]:
 def guard_changes(axis: Axis, width: int, roots: Iterable[Node]) -> set[int]:
     """The positions between which guards and clamps along `axis` need no test."""
     cuts, by_steps = set(), False
-    for guard in postorder(roots, lambda part: axis in part.free):
+    for guard in postorder(roots, lambda part: axis in part.free and not isinstance(part, Request)):
         by_steps |= isinstance(guard, Folding) or (isinstance(guard, Div | Mod) and guard.index is axis)
         if isinstance(guard, Within | Clamp) and (stride := guard.index.stride(axis)):
             least, most = (guard.index - axis * stride).bounds
