@@ -37,7 +37,7 @@ def test_the_passes_over_a_panel_ask_for_the_next_between_them(cpu):
     )
     source = print_model(program_of_call(dense(16, 64, 128).call, schedule, cpu))["model.c"]
     (request,) = re.findall(r"ft_prefetch\(&packed0\[(.*)\], (.*), 2\)", re.sub(r"_\d+", "", source))
-    assert request == ("2048 * i1", "2048 * i0 + 32 * k0 + 8192")
+    assert request == ("2048 * i1", "2048 * i0 + 32 * k0 + 10240")
 
 
 @on_each_cpu

@@ -88,7 +88,7 @@ def prefetch_rows(root: Each, distance: int) -> Each:
 def prefetch_weights(root: Each, weights: Collection[str], distance: int, sizes: Tensor | None) -> Each:
     """Each step of a reduction that streams a weight asks for as many bytes, `distance` bytes further on.
 
-    Where rows pass over one panel of it several times, each pass asks for its share of the next panel instead.
+    Where rows pass over one panel of it several times, the requests are spread over all passes instead.
     """
     located = list(sites(root)) if distance else []
     owner = {(path + part.loops): part for part, path in located if isinstance(part, Reduce)}
@@ -96,7 +96,7 @@ def prefetch_weights(root: Each, weights: Collection[str], distance: int, sizes:
     for read, path in located:
         is_weight = isinstance(read, Load) and read.tensor.name in weights and not find(Lookup, read)
         if is_weight and path in owner and (stream := _Stream.of(cast(Load, read), path)):
-            found = stream.next_panel(len(owner[path].loops), sizes)
+            found = stream.next_panel(len(owner[path].loops), distance, sizes)
             found = found or ([] if stream.stays_in_cache else stream.ahead(distance))
             requests.setdefault(owner[path], {}).update(dict.fromkeys(found))
     return _with_requests(root, requests)
@@ -138,7 +138,7 @@ class _Stream:
             Request(self.read.tensor, self.first, as_index(distance + line), _WEIGHT_LEVEL) for line in lines
         ]
 
-    def next_panel(self, depth: int, sizes: Tensor | None) -> list[Request]:
+    def next_panel(self, depth: int, distance: int, sizes: Tensor | None) -> list[Request]:
         """A panel is what the `depth` innermost loops read. Empty unless the next one follows it in memory."""
         read, size, inner = self.read, self.read.dtype.size, self.path[-depth:]
         outer = [loop for loop in self.path[:-depth] if iterations((loop,)) > 1]
@@ -155,15 +155,18 @@ class _Stream:
         taken = flatten(
             [(x.axis - x.start) // x.steps.width for x in loops], [iterations((x,)) for x in loops]
         )
-        asked = taken * (share := ceil(step / passes))
+        # The requests keep `distance` ahead of where the first pass ends.
+        taken, share, lead = taken - steps, ceil(step / passes), panel * size + distance
+        asked = taken * share + lead
         if sizes and any(isinstance(loop, Limited) for loop in rows):
+            if passes <= _LEAST_IN_USE:  # the last may be far shorter than the others
+                return []
             made = reduce(mul, (_passes(loop, sizes) for loop in rows))
-            asked = lookup(Position(taken, sizes.dtype) * ((made + (step - 1)) / made), 2 * panel * size)
+            asked = lookup(Position(taken, sizes.dtype) * ((made + (step - 1)) / made) + lead, 3 * lead)
             share = min(share * _LEAST_IN_USE, step)
         start = substitute(self.first, {loop.axis: as_index(0) for loop in inner})
         return [
-            Request(read.tensor, start, asked + panel * size + line, _WEIGHT_LEVEL)
-            for line in range(0, share, CACHE_LINE)
+            Request(read.tensor, start, asked + line, _WEIGHT_LEVEL) for line in range(0, share, CACHE_LINE)
         ]
 
 
