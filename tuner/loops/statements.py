@@ -36,7 +36,16 @@ Argument = Register | Const | Index | Address | int
 
 LOADS = frozenset(["load", "load_aligned", "load_pairs", "load_strided", "gather"])
 STORES = frozenset(
-    ["store", "store_aligned", "store_pairs", "store_strided", "scatter", "scatter_where", "stream"]
+    [
+        "store",
+        "store_aligned",
+        "store_pairs",
+        "store_strided",
+        "store_rounded",
+        "scatter",
+        "scatter_where",
+        "stream",
+    ]
 )
 MOVES = frozenset(
     [

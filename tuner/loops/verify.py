@@ -154,7 +154,7 @@ class _Verifier:
             _check_access(source, const(0, scope.buffers[to.buffer].dtype), scope)
         if op in STORES:
             *_, value = (argument for argument in args if isinstance(argument, Register | Const))
-            buffer = _check_access(args[0], value, scope)
+            buffer = _check_access(args[0], const(0, DType.UINT8) if op == "store_rounded" else value, scope)
             _require(scope.buffers[buffer].role != "input", "an input is written", buffer)
             self.written.add(buffer)
 

@@ -69,7 +69,7 @@ class _LoopWriter:
     def __init__(self, kernel: Kernel, schedule: Schedule, lanes: int) -> None:
         self.on_gpu, self.team, self.peel = schedule.sharing == "grid", schedule.team, schedule.peel
         self.interleave = schedule.interleave
-        self.values = Values(lanes, marks_alignment=self.on_gpu)
+        self.values = Values(lanes, on_gpu=self.on_gpu)
         self.streamed = {tensor.name for tensor in kernel.final if schedule.stream}
 
     def kernel(self, root: Each) -> None:

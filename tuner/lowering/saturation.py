@@ -15,6 +15,20 @@ def shorten_saturations(root: Each) -> Each:
     )
 
 
+def before_rounding(level: Expr) -> tuple[Expr, int] | None:
+    """Of a shortened quantiser to uint8 with a fixed zero point: the float that it rounds, and that zero point."""
+    match level:
+        case Apply(
+            "truncate", (Apply("min", (Apply("max_number", (whole, Const(0))), Const(255))),), DType.UINT8
+        ):
+            match whole:
+                case Apply("round", (value,)):
+                    return value, 0
+                case Apply("add", (Apply("round", (value,)), Const(zero_point))) if zero_point in range(256):
+                    return value, int(zero_point)
+    return None
+
+
 def _saturated(part: Node) -> Expr | None:
     match part:
         case Apply(

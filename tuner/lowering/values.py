@@ -16,6 +16,7 @@ from tuner.loops.nests import Fetch, OneArray, Prefetching, Request, Tile
 from tuner.loops.schedule import Schedule, Unschedulable
 from tuner.loops.statements import Address, Argument, Branch, Let, Register, Routine, Statement, Write
 from tuner.lowering.lanes import as_vector, as_vector_test, fits_32_bits, lane_axis, lane_of, separate_lanes
+from tuner.lowering.saturation import before_rounding
 from tuner.target.device import CACHE_LINE
 
 MAX_INSTRUCTIONS = 12_000
@@ -46,8 +47,8 @@ class Current(Expr):
 
 
 class Values:
-    def __init__(self, lanes: int, *, marks_alignment: bool) -> None:
-        self.lanes, self._marks_alignment = lanes, marks_alignment
+    def __init__(self, lanes: int, *, on_gpu: bool) -> None:
+        self.lanes, self._on_gpu = lanes, on_gpu
         self.indices: set[Index] = set()
         """All that are computed as scalars."""
         self.blocks = [Block(Axis("kernel", 1))]
@@ -149,6 +150,11 @@ class Values:
 
     def write(self, buffer: str, offset: Index, formula: Expr, stream: bool = False) -> None:
         form, place, active = self._access(buffer, offset)
+        if form == "" and active and not self._on_gpu and (quantiser := before_rounding(formula)):
+            self.add(
+                Write("store_rounded", (*place, self.of(quantiser[0], vector=True), quantiser[1], *active))
+            )
+            return
         value = self.of(formula, vector=bool(active))
         if stream and form == "" and active == [self.lanes] and formula.dtype is DType.FLOAT32:
             self.add(Write("stream", (*place, value)))
@@ -245,13 +251,11 @@ class Values:
         shared, varying = separate_lanes(offset)
         address = Address(buffer, self.scalar_index(shared))
         match offset.stride(lane):
-            case 1 if (
-                self._marks_alignment and lane.extent == self.lanes and (shared % self.lanes).within(0, 0)
-            ):
+            case 1 if self._on_gpu and lane.extent == self.lanes and (shared % self.lanes).within(0, 0):
                 return "_aligned", [address], [lane.extent]
             case 1:
                 return "", [address], [lane.extent]
-            case None if self._marks_alignment and (gap := _gap_between_pairs(shared, varying, lane)):
+            case None if self._on_gpu and (gap := _gap_between_pairs(shared, varying, lane)):
                 return "_pairs", [address, gap], [lane.extent]
             case None:
                 if min(shared.bounds[0], varying.bounds[0]) < 0:  # not even a pointer may leave its array

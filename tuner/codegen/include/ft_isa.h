@@ -288,10 +288,13 @@ FT_INLINE vi32 ft_load_bytes(const uint8_t *p, int n) {
     return (vi32)FT_X86("vpmovzxbd", bytes);
 }
 
-FT_INLINE void ft_store_bytes(uint8_t *p, vi32 v, int n) {
-    ft_bytes bytes = __builtin_ia32_pmovdb512_mask(v, (ft_bytes){0}, FT_ALL_LANES);
+FT_INLINE void ft_store_narrowed(uint8_t *p, ft_bytes bytes, int n) {
     if (n == FT_LANES) __builtin_memcpy(p, &bytes, sizeof bytes);
     else __builtin_ia32_storedquqi128_mask((void *)p, bytes, FT_FIRST_LANES(n));
+}
+
+FT_INLINE void ft_store_bytes(uint8_t *p, vi32 v, int n) {
+    ft_store_narrowed(p, __builtin_ia32_pmovdb512_mask(v, (ft_bytes){0}, FT_ALL_LANES), n);
 }
 #elif FT_AVX2 || FT_NEON
 FT_INLINE vi32 ft_load_bytes(const uint8_t *p, int n) {

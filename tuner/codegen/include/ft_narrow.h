@@ -32,6 +32,18 @@ FT_INLINE vf32 ft_max_number_vf32(vf32 a, vf32 b) {
 #endif
 }
 
+/* Stores round(x) + zero_point, saturated to uint8. NaN gives 0. */
+FT_INLINE void ft_store_rounded_vf32(uint8_t *p, vf32 x, int zero_point, int n) {
+    x = ft_max_number_vf32(x, ft_splat_vf32(-zero_point));
+#if FT_AVX512 /* what overflows is a large unsigned number too */
+    enum { to_nearest = 8 };
+    const vi32 levels = __builtin_ia32_cvtps2dq512_mask(x, (vi32){0}, FT_ALL_LANES, to_nearest) + zero_point;
+    ft_store_narrowed(p, __builtin_ia32_pmovusdb512_mask(levels, (ft_bytes){0}, FT_ALL_LANES), n);
+#else
+    ft_store_bytes(p, ft_truncate_vf32(ft_round_vf32(ft_at_most(x, ft_splat_vf32(255 - zero_point)))) + zero_point, n);
+#endif
+}
+
 #define FT_NARROW(T, E, Bits, unit, wrapped)                     \
     typedef i32 T;                                               \
     typedef vi32 v##T;                                           \

@@ -23,7 +23,7 @@ def run_fragments(kernel: Kernel, schedule: Schedule) -> tuple[Routine, list[Sta
     else:
         launches = split_in_parts(matrices, tiling, schedule.parts)
     launches = [block_long_sums(each, tiling) for each in launches]
-    values, packing = Values(LANES, marks_alignment=True), Packing(constants)
+    values, packing = Values(LANES, on_gpu=True), Packing(constants)
     for store in (store for each in launches[:-1] for store in each.stores):
         values.add(Scratch(store.tensor.name, store.tensor.dtype, store.tensor.elements, "scratch"))
     for each in launches:
