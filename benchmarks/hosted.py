@@ -77,7 +77,7 @@ def _measure(model: str, budget: float) -> float:
         Path(name).stem + " (busy)" * timed.was_disturbed,
         *(f"{timed.median_ms(entrant):.2f}" for entrant in (0, 1)),
         f"{speed.value:.2f}x ({speed.low:.2f}-{speed.high:.2f})",
-        f"{report.plans['best'].ms:.2f}",
+        f"{report.plans['best'].ms:.2f} ({report.runtimes['onnxruntime'].speedup:.2f}x)",
         str(sum(region.count for region in report.regions if region.is_exported)),
         f"{error:.0e}",
         f"{seconds:.0f}",

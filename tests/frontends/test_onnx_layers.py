@@ -41,6 +41,16 @@ def test_batch_norm_in_every_opset(opset):
     assert_same(run_meanings(read(made), {"x": X}), [(X - v) * np.sqrt(v) + v])
 
 
+@pytest.mark.parametrize(
+    ("opset", "call"),
+    [(15, "y, a, b = BatchNormalization<training_mode = 1>"), (9, "y, a, b, c, d = BatchNormalization")],
+)
+def test_batch_norm_in_training_mode_takes_the_statistics_of_its_input(opset, call):
+    made, v = body(f"{call}(x, v, v, v, v)", opset, CONSTANTS), np.c_[[1, 4, 9]]
+    mean, variance = (each(X.astype(float), (0, 2), keepdims=True) for each in (np.mean, np.var))
+    assert_same(run_meanings(read(made), {"x": X}), [(X - mean) / np.sqrt(variance + 1e-5) * v + v])
+
+
 def test_batch_norm_of_a_vector_has_one_channel():
     statements = "f = Reshape(x, all) y = BatchNormalization<epsilon = 0.0>(f, u, u, u, u)"
     made = body(statements, constants=f"{CONSTANTS}, int64[1] all = {{-1}}")
@@ -50,8 +60,8 @@ def test_batch_norm_of_a_vector_has_one_channel():
 @pytest.mark.parametrize(
     ("opset", "statement", "cause"),
     [
-        (15, "y = BatchNormalization<training_mode = 1>(x, v, v, v, v)", "training mode"),
-        (9, "y, a, b, c, d = BatchNormalization(x, v, v, v, v)", "training mode"),
+        (15, "a, y, b = BatchNormalization<training_mode = 1>(x, v, v, v, v)", "training mode"),
+        (9, "a, y, b, c, d = BatchNormalization(x, v, v, v, v)", "training mode"),
         (7, "y = BatchNormalization<spatial = 0>(x, v, v, v, v)", "spatial = 0"),
         (18, "m, y = MaxPool<kernel_shape = [2]>(x)", "'MaxPool' (the output of indices) in 'm'"),
         (18, "y = MaxPool<kernel_shape = [2, 2]>(x)", "kernel_shape [2, 2] must be a list of 1"),

@@ -88,14 +88,21 @@ def global_pool(name: str, reduction: str, node: Node) -> None:
 
 def batch_norm(node: Node) -> None:
     """Before opset 14, asking for the running statistics is what selects training."""
-    if node.take("training_mode") or node.wanted_outputs > 1:
-        raise UnsupportedError("training mode")
+    is_training = node.take("training_mode") or node.wanted_outputs > 1
+    if any(map(node.is_read, range(1, len(node.outputs)))):
+        raise UnsupportedError("the statistics of training mode")
     if not node.take("spatial", 1):
         raise UnsupportedError("spatial = 0")
     del node.outputs[1:]
-    node.take("momentum")  # nothing is updated in inference
+    node.take("momentum")  # nothing is updated
     x, *statistics = node.operands
-    if x.rank == 1:  # one channel
+    if is_training:  # as exporters write the standardisation of a weight
+        if x.rank < 2:
+            raise UnsupportedError("training mode without an axis of channels")
+        scale, bias, *_ = statistics
+        over, epsilon = [d for d in range(x.rank) if d != 1], node.take("epsilon", 1e-5)
+        norms.norm(node, x, (scale, bias), weighted=1, over=over, epsilon=epsilon)
+    elif x.rank == 1:  # one channel
         column = node.step("expand_dims", x, axis=1)
         node.emit("squeeze", node.step("batch_norm", column, *statistics, **node.take_all()), axis=1)
     else:
