@@ -87,6 +87,19 @@ def test_changing_sizes_share_a_bundle_for_a_range(built, runs):
     assert built == [[(2, 32)]]
 
 
+def test_the_keys_and_values_of_all_layers_share_one_range(built):
+    def step(x, caches):
+        for keys, values in caches:
+            x = F.scaled_dot_product_attention(x, keys, values) / values.shape[2]
+        return x
+
+    fast, x = compiled(step), torch.randn(1, 2, 1, 4)
+    for lengths in ((5, 5), (6, 6), (7, 7), (20, 20), (7, 9)):
+        caches = [[torch.randn(1, 2, length, 4) for _ in "kv"] for length in lengths]
+        assert_same(fast(x, caches), step(x, caches))
+    assert built == [[], [(2, 32)], [(2, 32), (2, 32)]]
+
+
 def test_a_size_beyond_the_range_gets_the_next_one(built):
     fast = compiled(lambda x: x.sum(1), dynamic=True)
     for length in (40, 128, 129):

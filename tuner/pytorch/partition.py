@@ -43,7 +43,7 @@ def changes_metadata(graph: fx.Graph) -> bool:
 
 def body_of(graph: fx.Graph) -> list[fx.Node]:
     """The nodes that may be in regions. It first moves those out of the way that would cut one for no reason."""
-    head = [node for node in graph.nodes if node.op in ("placeholder", "get_attr") or _unwraps_a_float(node)]
+    head = [node for node in graph.nodes if _may_come_first(node)]
     ahead = set(head)
     first = next(node for node in graph.nodes if node not in ahead)
     for node in head:
@@ -52,6 +52,11 @@ def body_of(graph: fx.Graph) -> list[fx.Node]:
         if nodes.is_item(node) and tensors_of(node) and node.args[0].op != "placeholder":
             node.args[0].append(node)
     return [node for node in graph.nodes if node.op != "output" and node not in ahead]
+
+
+def _may_come_first(node: fx.Node) -> bool:
+    is_log = node.target is torch._C._log_api_usage_once  # Dynamo keeps the call that making a module has
+    return node.op in ("placeholder", "get_attr") or is_log or _unwraps_a_float(node)
 
 
 def _unwraps_a_float(node: fx.Node) -> bool:

@@ -1,6 +1,6 @@
 """What a bundle is specialised for: the layouts of a region's tensors, their sizes or ranges, and its numbers."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -45,11 +45,15 @@ class Signature:
         examples: Sequence[Any], operands: Sequence[Any], weights: Collection[int], ranging: Ranging | None
     ) -> tuple["Signature", dict[str, int]]:
         """For a call with these operands, and the sizes that it has. `examples` are Dynamo's."""
-        sizes, ranges = _dimensions(examples, operands, ranging) if ranging else ({}, {})
+        ties = _ties(examples, operands)
+        sizes, ranges = _dimensions(examples, operands, ranging, ties) if ranging else ({}, {})
+
+        def tied(number: Any) -> Any:
+            return None if (formula := formula_of(number)) is None else formula.xreplace(ties)
 
         def described(example: Any, value: Any, is_weight: bool = False) -> Any:
             if isinstance(value, Tensor):
-                names = (str(formula_of(each)) for each in example.shape)
+                names = (str(tied(each)) for each in example.shape)
                 shape = tuple(
                     name if name in sizes else n for name, n in zip(names, value.shape, strict=True)
                 )
@@ -57,7 +61,7 @@ class Signature:
                 return TensorType(shape, value.dtype, order, is_weight)
             if isinstance(value, tuple):
                 return tuple(map(described, example, value))
-            formula = formula_of(example)
+            formula = tied(example)
             follows = formula is not None and all(str(each) in sizes for each in formula.free_symbols)
             return Varying(formula) if follows else value
 
@@ -80,14 +84,31 @@ def is_dense(tensor: Tensor) -> bool:
     return bool(tensor.permute(memory_order(tensor)).is_contiguous())
 
 
+def _ties(examples: Sequence[Any], operands: Sequence[Any]) -> dict[Any, Any]:
+    """Tensors of one shape in this call share their dimensions. It maps each of the other symbols to the first.
+
+    Dynamo gives each layer's keys and values a length of their own, and no bundle could cover all their combinations.
+    """
+    firsts: dict[object, Any] = {}
+    ties: dict[Any, Any] = {}
+    for example, value in zip(examples, operands, strict=True):
+        for axis, length in enumerate(example.shape if isinstance(value, Tensor) else ()):
+            if (symbol := formula_of(length)) is not None and symbol.is_Symbol:
+                first = firsts.setdefault((value.shape, axis), ties.get(symbol, symbol))
+                ties.setdefault(symbol, first)
+    return ties
+
+
 def _dimensions(
-    examples: Sequence[Any], operands: Sequence[Any], ranging: Ranging
+    examples: Sequence[Any], operands: Sequence[Any], ranging: Ranging, ties: Mapping[Any, Any]
 ) -> tuple[dict[str, int], dict[str, tuple[int, int]]]:
     """Each formula that Dynamo has for a tensor's length is a dimension, named by its text."""
     sizes, ranges = {}, {}
     for example, value in zip(examples, operands, strict=True):
         for axis, length in enumerate(example.shape if isinstance(value, Tensor) else ()):
-            if (formula := formula_of(length)) is not None and (name := str(formula)) not in sizes:
+            if (formula := formula_of(length)) is not None and (
+                name := str(formula.xreplace(ties))
+            ) not in sizes:
                 size, guarded = value.shape[axis], length.node.shape_env.bound_sympy(formula)
                 low, high = ranging(size, axis)
                 low, high = (

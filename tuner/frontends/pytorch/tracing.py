@@ -10,6 +10,7 @@ import onnx_ir as ir
 import torch
 from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo.source import ConstantSource
+from torch._subclasses import fake_tensor
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch._subclasses.functional_tensor import FunctionalTensorMode, dispatch_functionalize
 from torch.export.exported_program import _override_composite_implicit_decomp
@@ -20,7 +21,7 @@ from torch.utils._sympy.reference import PythonReferenceAnalysis
 
 from tuner.errors import FusetuneError, UnsupportedError
 from tuner.frontends.pytorch.decompositions import composites, decompositions
-from tuner.frontends.pytorch.translation import translated
+from tuner.frontends.pytorch.translation import silenced, translated
 
 _ONE_AT_A_TIME = threading.RLock()
 """A trace changes the dispatcher's tables."""
@@ -134,7 +135,8 @@ def _apart_from_the_caller() -> Iterator[None]:
 @contextmanager
 def _as_unsupported() -> Iterator[None]:
     try:
-        yield
+        with silenced(fake_tensor):  # it logs the traceback of each error that it raises
+            yield
     except (FusetuneError, MemoryError):
         raise
     except Exception as error:  # operators raise any type for what they cannot do

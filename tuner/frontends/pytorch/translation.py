@@ -5,8 +5,10 @@
 
 import logging
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
+from types import ModuleType
 from typing import Any
 
 import onnx_ir as ir
@@ -35,15 +37,22 @@ _ROUNDING = {"floor_divide", "remainder"}
 """Their translations round a quotient of floats first, so that `1 // 0.1` would be 10."""
 
 
-@cache
-def _registry() -> Any:
-    logger = logging.getLogger(_registration.__name__)
+@contextmanager
+def silenced(module: ModuleType) -> Iterator[None]:
+    """The logger of one of PyTorch's modules."""
+    logger = logging.getLogger(module.__name__)
     level = logger.level
-    logger.setLevel(logging.ERROR)  # it warns of each operator of torchvision
+    logger.setLevel(logging.CRITICAL)
     try:
-        return _registration.ONNXRegistry.from_torchlib(_OPSET)
+        yield
     finally:
         logger.setLevel(level)
+
+
+@cache
+def _registry() -> Any:
+    with silenced(_registration):  # it warns of each operator of torchvision
+        return _registration.ONNXRegistry.from_torchlib(_OPSET)
 
 
 def has_translation(target: object) -> bool:
