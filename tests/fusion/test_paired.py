@@ -28,6 +28,7 @@ from tuner.graph.node import fingerprint
 from tuner.graph.stage import Stage
 from tuner.graph.tensor import DType, Tensor
 from tuner.lowering.lower import lower
+from tuner.lowering.setup import split_off_setup
 from tuner.ranges.ranged import Ranged
 from tuner.schedule.space import Space
 
@@ -149,17 +150,25 @@ def test_it_is_offered_only_where_it_may_gain():
     assert PAIRED not in product(after=lambda g, y: g.add("floor", y)).forms
 
 
-def test_a_ranges_variants_share_one_copy_of_the_weights():
-    w = normal(256, 130)
+def variants_of_a_product(w):
     model = parser.parse_model(
         '<ir_version: 9, opset_import: ["": 18]> g (float[n,256] x) => (y) {y = MatMul(x, w)}'
     )
     model.graph.initializer.append(numpy_helper.from_array(w, "w"))
-    variants, copies = (
-        Ranged(tuner.load_graph(model.SerializeToString(), dims={"n": (2, 100)})).variants,
-        set(),
-    )
-    for variant, form, length in zip(variants, ("scaled", "paired"), (13, 41), strict=True):
+    return Ranged(tuner.load_graph(model.SerializeToString(), dims={"n": (2, 100)})).variants
+
+
+def test_weights_that_fill_whole_panels_are_copied_only_once():
+    w = normal(256, 128)
+    (call,) = one_group(Dataflow(variants_of_a_product(w)[-1])).calls
+    for form in ("scaled", "paired"):
+        early, _ = split_off_setup(call.kernel, (form,))
+        assert [stage.output.elements for stage in early].count(w.size) == 1
+
+
+def test_a_ranges_variants_share_one_copy_of_the_weights():
+    w, copies = normal(256, 130), set()
+    for variant, form, length in zip(variants_of_a_product(w), ("scaled", "paired"), (13, 41), strict=True):
         (call,) = one_group(Dataflow(variant)).calls
         space = Space(call.kernel, HOST)
         assert () not in space.starts[0].choices[0].options

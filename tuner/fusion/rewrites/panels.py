@@ -17,7 +17,10 @@ PANEL = 32
 
 def in_panels(kernel: Kernel) -> list[Stage]:
     """Its stages, after new ones that copy weights into panels of columns."""
-    columns = dict(found for stage in kernel.stages for found in _columns_of_weights(kernel, stage))
+    # A copy that only load time reads would still take room in the bundle.
+    constants = constants_of(kernel)
+    running = [stage for stage in kernel.stages if stage.output not in constants]
+    columns = dict(found for stage in running for found in _columns_of_weights(kernel, stage))
     copies = {tensor: _panels(tensor, dimension) for tensor, dimension in columns.items()}
 
     def redirected(part: Node) -> Node:
