@@ -78,6 +78,12 @@ GRAPHS = {
         "float[b,n,32] x",
         f"{SIZE} r = Range(zero, n, one) p = Gather(table, r) y = Add(x, p)",
     ),
+    "flat indices of items and positions": (
+        "float[b,n] x",
+        f"{SIZE} b = Gather(shape, zero) items = Range(zero, b, one) places = Range(zero, n, one)"
+        " a = Constant<value = int64[1] {1}>() column = Unsqueeze(items, a) starts = Mul(column, n)"
+        " i = Add(starts, places) f = Flatten<axis=2>(x) y = Gather(f, i)",
+    ),
     "computed indices": (
         "int64[b,n] x",
         f"{SIZE} a = Abs(x) i = Add(a, one) r = Gather(table, i) y = ReduceMax<axes=[1]>(r)",

@@ -6,9 +6,9 @@ import numpy as np
 
 from tuner.graph.expr import Expr, Position, cast, const, select, within
 from tuner.graph.index import Index, combine
-from tuner.graph.sizes import Sizes
+from tuner.graph.sizes import Size, Sizes
 from tuner.graph.tensor import Array, DType
-from tuner.ranges.fitting import Fitter, NoFormula
+from tuner.ranges.fitting import FEWEST_READINGS, Fitter, NoFormula
 from tuner.ranges.formulas import RunTime
 
 Element = Callable[[RunTime, Sequence[Index]], Expr]
@@ -20,7 +20,7 @@ def formula_of(values: Mapping[Sizes, Array], dtype: DType, fitter: Fitter) -> E
     largest = max(values.values(), key=lambda value: value.size)
     if all(_is_start_of(value, largest) for value in values.values()):
         return None
-    for kind in (_ramp, _list, _triangle):
+    for kind in (_list, _ramp, _triangle):  # any two numbers are a ramp, whose step may have no formula
         if found := kind(values, largest, dtype, fitter):
             return found
     raise NoFormula("it reads a constant that is computed from a size, and is no ramp or triangle")
@@ -40,19 +40,38 @@ def _are_whole(values: Mapping[Sizes, Array], dtype: DType) -> bool:
 
 
 def _ramp(values: Mapping[Sizes, Array], largest: Array, dtype: DType, fitter: Fitter) -> Element | None:
-    """Whole numbers that rise evenly along each axis, from a start that depends on the sizes."""
+    """Whole numbers that rise evenly along each axis. The start and the steps may depend on the sizes."""
     if not _are_whole(values, dtype):
         return None
-    steps = [int(np.diff(largest.astype(np.int64), axis=d).flat[:1].sum()) for d in range(largest.ndim)]
     starts = {sizes: int(value.flat[0]) for sizes, value in values.items()}
+    steps = {
+        sizes: [int(np.diff(value.astype(np.int64), axis=d).flat[:1].sum()) for d in range(value.ndim)]
+        for sizes, value in values.items()
+    }
     if not all(
-        (v == starts[s] + np.tensordot(steps, np.indices(v.shape), 1)).all() for s, v in values.items()
+        (v == starts[s] + np.tensordot(steps[s], np.indices(v.shape), 1)).all() for s, v in values.items()
     ):
         return None
-    start = fitter.number(starts)
-    return lambda run_time, at: cast(
-        Position(combine(zip(at, steps, strict=True)), DType.INT64) + run_time.value(start), dtype
-    )
+
+    def step_along(axis: int) -> Size:
+        seen = {sizes: steps[sizes][axis] for sizes, value in values.items() if value.shape[axis] > 1}
+        if 0 < len(seen) < min(FEWEST_READINGS, len(values)):
+            fitter.ask(fitter.others)
+        return fitter.number(seen) if seen else Size.of(0)
+
+    start, along = fitter.number(starts), [step_along(axis) for axis in range(largest.ndim)]
+
+    def element(run_time: RunTime, at: Sequence[Index]) -> Expr:
+        fixed = [run_time.fixed(step) for step in along]
+        value = Position(
+            combine((i, n or 0) for i, n in zip(at, fixed, strict=True)), DType.INT64
+        ) + run_time.value(start)
+        for index, step, n in zip(at, along, fixed, strict=True):
+            if n is None:
+                value += Position(index, DType.INT64) * run_time.value(step)
+        return cast(value, dtype)
+
+    return element
 
 
 def _list(values: Mapping[Sizes, Array], largest: Array, dtype: DType, fitter: Fitter) -> Element | None:

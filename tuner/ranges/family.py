@@ -22,12 +22,9 @@ from tuner.graph.stage import Stage
 from tuner.graph.tensor import Array, DType, Tensor
 from tuner.ranges.comparisons import require_each_outcome
 from tuner.ranges.constants import Element, formula_of
-from tuner.ranges.fitting import Fitter, NoFormula
+from tuner.ranges.fitting import FEWEST_READINGS, Fitter, NoFormula
 from tuner.ranges.formulas import Generaliser, RunTime, clamped_load, outline
 from tuner.ranges.refusals import Refused, blaming
-
-_FEWEST_READINGS = 4
-"""That a formula is fitted to. Two fix a line, and the others test it."""
 
 
 @dataclass(frozen=True)
@@ -124,7 +121,7 @@ class Family:
         counts = Counter(outlines.values())
         fullest = outlines[max(stages, key=lambda at: (_guards(stages[at]), counts[outlines[at]], at))]
         alike = tuple(at for at in stages if outlines[at] == fullest)
-        if len(alike) < _FEWEST_READINGS and not self._is_complete:
+        if len(alike) < FEWEST_READINGS and not self._is_complete:
             self.fitter.ask(self.fitter.others)
             raise NoFormula("it is another computation at other sizes")
         template = Template(alike, tuple(stages[at].body for at in alike))

@@ -8,6 +8,8 @@ from math import gcd
 
 from tuner.graph.sizes import Bounds, Quotient, Size, Sizes
 
+FEWEST_READINGS = 4
+"""That a formula is fitted to. Two fix a line, and the others test it."""
 _LONGEST_STRIDE = 512
 _COMPARED_AT = 200
 """Sizes at which formulas that fit are compared with each other."""
