@@ -20,7 +20,7 @@ from tuner.lowering.outline import outline
 from tuner.lowering.packing import pack_constants
 from tuner.lowering.place import place
 from tuner.lowering.placements import Placements
-from tuner.lowering.prefetch import prefetch_rows, prefetch_weights
+from tuner.lowering.prefetch import prefetch_rows
 from tuner.lowering.reductions import (
     block_long_sums,
     contract_products,
@@ -31,6 +31,7 @@ from tuner.lowering.run_loops import run_loops
 from tuner.lowering.saturation import shorten_saturations
 from tuner.lowering.setup import setup_kernel, setup_schedule, split_off_setup
 from tuner.lowering.siblings import name_inner_axes
+from tuner.lowering.weight_prefetch import prefetch_weights
 
 GENERATOR_VERSION = 6
 """Raise this whenever a schedule lowers to other code: older trials then train the model, but are no facts."""
