@@ -1,8 +1,14 @@
 """RNN, GRU and LSTM, against ONNX Runtime."""
 
-import pytest
+import re
+import runpy
 
-from tests.frontends.runtime import model, read_as_the_runtime_does, runs_as_the_runtime_does
+import numpy as np
+import pytest
+from onnx import numpy_helper
+
+import tuner
+from tests.frontends.runtime import model, read_as_the_runtime_does, runs_as_the_runtime_does, session
 from tuner.errors import InputError
 from tuner.frontends import read_graph
 from tuner.fusion.dataflow import Dataflow
@@ -98,3 +104,20 @@ def test_too_many_steps_are_refused():
 @pytest.mark.long
 def test_kernels():
     runs_as_the_runtime_does(layer("LSTM", "", "bn", "reverse", steps=2), {"n": [2, 0, 1]})
+
+
+@pytest.mark.long
+def test_all_steps_share_one_packed_copy_of_the_weights(tmp_path):
+    made = model("(float[6,8,4] x) => (yh) { y, yh = RNN<hidden_size=64>(x, w, r) }")
+    random = np.random.default_rng(0)
+    for name, shape in (("w", (1, 64, 4)), ("r", (1, 64, 64))):
+        made.graph.initializer.append(
+            numpy_helper.from_array(random.standard_normal(shape, np.float32) / 8, name)
+        )
+    tuner.build(tuner.load_graph(made.SerializeToString()), tmp_path, plan="unfused")
+    set_up = (tmp_path / "model.c").read_text().partition("program_set_up(")[2].partition("\n}")[0]
+    calls = re.findall(r"kernel\d+", set_up)
+    assert calls and max(map(calls.count, calls)) < 3
+    x = random.standard_normal((6, 8, 4), np.float32)
+    got = runpy.run_path(str(tmp_path / "model.py"))["Model"]()(x)
+    np.testing.assert_allclose(got, session(made).run(None, {"x": x}), atol=1e-5)

@@ -1,7 +1,7 @@
 """Routines in order, with the memory between them."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 
 from tuner.fusion.kernel import Call
@@ -22,6 +22,9 @@ Place = tuple[str, int]
 class Launch:
     call: Call
     routine: Routine
+    _: KW_ONLY
+    lender: Call | None = None
+    """An earlier call, whose preparations serve this one too."""
 
     @cached_property
     def inputs(self) -> list[Tensor]:
@@ -34,7 +37,7 @@ class Launch:
     @cached_property
     def preparations(self) -> list["Launch"]:
         """What the routine needs done at load time."""
-        return [Launch(self.call, routine) for routine in self.routine.setup]
+        return [] if self.lender else [Launch(self.call, routine) for routine in self.routine.setup]
 
     @property
     def precision(self) -> Precision:
@@ -50,11 +53,21 @@ class Launch:
         return {self.bound(tensor): table.tobytes() for tensor, table in self.routine.kernel.tables.items()}
 
     def bound(self, parameter: Tensor) -> Tensor:
-        """The call's tensor, or else one that belongs to this call alone."""
+        """The call's tensor, or else one that belongs to this call or its lender."""
         if (given := self.call.arguments.get(parameter.name)) is not None:
             return given
-        name = f"{self.call.outputs[0].name}{PRIVATE * 2}{parameter.name}"
+        name = f"{(self.lender or self.call).outputs[0].name}{PRIVATE * 2}{parameter.name}"
         return Tensor(name, (parameter.elements,), parameter.dtype)
+
+
+def sharing_preparations(launches: Iterable[Launch]) -> Iterator[Launch]:
+    """A weight that many calls of a routine read, as the steps of an LSTM do, is packed once and stays in cache."""
+    first: dict[object, Call] = {}
+    for launch in launches:
+        call, routine = launch.call, launch.routine
+        sources = tuple(call.arguments.get(t.name) for each in routine.setup for t in each.kernel.inputs)
+        lender = first.setdefault((routine, sources), call)
+        yield replace(launch, lender=lender) if sources and lender is not call else launch
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from tuner.errors import TuningError
 from tuner.fusion.kernel import Call, Kernel
 from tuner.fusion.plan import Plan
-from tuner.loops.program import Launch, Program
+from tuner.loops.program import Launch, Program, sharing_preparations
 from tuner.loops.schedule import Schedule, Unschedulable
 from tuner.loops.statements import Routine
 from tuner.loops.verify import InvalidRoutineError
@@ -45,6 +45,7 @@ class Assembly:
     def program(self, plan: Plan) -> Program:
         flow, graph, lanes = plan.flow, plan.flow.graph, self.costs.device.lanes
         setup, run = (tuple(map(self._launch, calls)) for calls in (plan.setup_calls, plan.calls))
+        run = tuple(sharing_preparations(run))
         return Program(graph.inputs, graph.constants, flow.outputs, setup, run, lanes, flow.index_checks)
 
     def is_vetted(self, routine: Routine) -> bool:
