@@ -22,7 +22,7 @@ class Graph:
     name: str
     source: Path
     inputs = constants = operations = outputs = ()
-    is_onnx = False
+    is_onnx, needs_runtime = False, None
 
 
 def load_graph(source: Path, *, name: str = "graph", **_: object) -> Graph:

@@ -184,3 +184,15 @@ def test_a_ranges_variants_share_one_copy_of_the_weights():
         (got,) = run(program_of_call(call, schedule, HOST), padded_feeds(variant, {"x": x}, (length,)), HOST)
         assert (np.abs(got[:length] - x.astype(np.float64) @ w) <= 1e-6 * (np.abs(x) @ np.abs(w))).all()
     assert len(copies) == 1
+
+
+def test_threads_divide_the_columns_of_one_product_and_the_rows_of_a_chain():
+    def chain(g, x, first, second):
+        return g.add("matmul", g.add("relu", g.add("matmul", x, first)), second)
+
+    def divided(case):
+        return set(Space(case.call.kernel, with_adders(AVX512)).starts_of(PAIRED)[0].schedule.blocks)
+
+    weights = {"first": normal(192, 192), "second": normal(192, 192, seed=1)}
+    assert divided(product(48, 192, 192)) == {"i1"}
+    assert divided(Case(chain, {"x": normal(48, 192)}, weights)) == {"i0"}

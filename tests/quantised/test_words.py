@@ -225,7 +225,7 @@ def test_levels_keep_their_ties_ends_and_nan(dtype):
     case = Case(define, {"x": x})
     for device in (*DEVICES, *GPUS[:1]):
         program = case.program(device=device)
-        assert "truncate" in repr(program.run[0].routine.body)
+        assert "max_number" in repr(program.run[0].routine.body)
         for got, want in zip(
             run(program, case.feeds, device), case.evaluate(precision=np.float32), strict=True
         ):

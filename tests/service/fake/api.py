@@ -55,6 +55,7 @@ def load_graph(
         operations=(),
         outputs=(),
         is_onnx=False,
+        needs_runtime=False,
     )
 
 

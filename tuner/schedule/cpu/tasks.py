@@ -19,6 +19,8 @@ _FEW_OUTPUTS = 16_384
 """The most that one thread merges after a split reduction."""
 _SHORT_RUN = 2048
 """In bytes. Prefetchers reach into the next run, and take its lines away from the thread that writes it."""
+_LITTLE = 1 / 16
+"""Of a product's terms. A reduction with no more is a sum over its rows, and no other product."""
 _FEWEST_VARYING_BLOCKS = 16
 _COST_OF_SMALLER_TASKS = 0.04
 """As an exponent: each has its own halo, and its own pass over the weights."""
@@ -70,13 +72,14 @@ class TaskChoices:
     def _shared(self) -> list[Axis]:
         """The axes to divide first. In the paired form, these may repeat the scaling of the rows."""
         analysis, product = self.analysis, self.analysis.contraction
-        if (
-            product
-            and analysis.kernel.laid_out
-            and (self._varying or not divides_paired_rows(product, self.device.threads))
-        ):
-            return [axis for axis in product.axes if axis not in analysis.shared_axes] or analysis.shared_axes
-        return analysis.shared_axes
+        if not (product and analysis.kernel.laid_out):
+            return analysis.shared_axes
+        columns = [axis for axis in product.axes if axis not in analysis.shared_axes]
+        terms = {r: prod(axis.extent for axis in r.free.union(r.binds())) for r in analysis.reductions}
+        repeated = max((n for r, n in terms.items() if not r.free.issuperset(columns)), default=0)
+        is_cheap = repeated <= _LITTLE * max(terms.values())
+        is_wanted = self._varying or not divides_paired_rows(product, self.device.threads)
+        return columns if columns and is_cheap and is_wanted else analysis.shared_axes
 
     def _divisible(self, schedule: Schedule) -> list[Axis]:
         """A varying axis of few steps loads threads unevenly at most lengths, which no trial at its capacity shows."""
