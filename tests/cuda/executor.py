@@ -68,6 +68,8 @@ class ExecutorError(Exception):
 class Module:
     def __init__(self, program: Path, global_names: Sequence[str]):
         self.program, self._global_names = program, global_names
+        self.copies_padding = False
+        """Whether unwritten shared memory may reach an output's padding. It is then NaN in every order."""
 
     def launch(
         self,
@@ -85,7 +87,8 @@ class Module:
             words += [positions[_extent(each[0])], each[1]] if isinstance(each, tuple) else [-1, each]
 
         memory = [*self._globals.values(), *allocations.values()]
-        results = io.BytesIO(output_of([self.program, *words], function, memory))
+        variables = {"ONE_POISON": "1"} if self.copies_padding else {}
+        results = io.BytesIO(output_of([self.program, *words], function, memory, **variables))
         for array in memory:
             if results.read(1) == b"\1":
                 array[:] = np.frombuffer(results.read(len(array)), np.uint8)
@@ -169,7 +172,9 @@ def _distinct(allocations: list[np.ndarray]) -> dict[tuple[int, int], np.ndarray
     return distinct
 
 
-def output_of(command: Sequence[object], what: str, arrays: Iterable[np.ndarray] = ()) -> bytes:
+def output_of(
+    command: Sequence[object], what: str, arrays: Iterable[np.ndarray] = (), **variables: str
+) -> bytes:
     try:
         with tempfile.TemporaryFile() as stdin:  # a pipe would be fed 4 KiB at a time
             stdin.writelines(array.data for array in arrays)
@@ -178,7 +183,7 @@ def output_of(command: Sequence[object], what: str, arrays: Iterable[np.ndarray]
                 list(map(str, command)),
                 stdin=stdin,
                 capture_output=True,
-                env=os.environ | _SANITIZER_OPTIONS,
+                env=os.environ | _SANITIZER_OPTIONS | variables,
                 timeout=_HANG_SECONDS,
             )
     except subprocess.TimeoutExpired:

@@ -127,7 +127,8 @@ void run_grid(const Kernel &kernel, char *const *arguments, const Order &order) 
 }
 
 void run_in_every_order(const Kernel &kernel, char *const *arguments) {
-    for (const Order &order : ORDERS) {
+    for (Order order : ORDERS) {
+        if (getenv("ONE_POISON")) order.poison = ORDERS[0].poison;
         for (const Region *region = regions; region->before; region++) {
             const auto &[name, bytes, size] = region->memory;
             if (memcmp(bytes, region->before, size))
@@ -137,7 +138,7 @@ void run_in_every_order(const Kernel &kernel, char *const *arguments) {
         for (Region *region = regions; region->before; region++) {
             const auto &[name, bytes, size] = region->memory;
             if (!memcmp(bytes, region->after, size)) continue;
-            if (&order == ORDERS) {
+            if (order.kind == ORDERS[0].kind) {
                 region->after = (char *)memcpy(array_of<char>(size), bytes, size);
                 continue;
             }

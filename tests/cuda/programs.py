@@ -25,6 +25,7 @@ def _prelude():
 def run_on_executor(program, *feed_sets, edit=lambda source: source):
     """The outputs for each set of feeds. Outputs and the workspace start as NaN."""
     module = compile_module(edit(cuda.print_model(program)["model.cu"]), [INCLUDE], _prelude())
+    module.copies_padding = any(launch.routine.kernel.sizes for launch in program.run)
     plan = cuda.launch_plan(program)
     tables = {  # without the string's final NUL, so that ASan sees a read past the end
         number: np.frombuffer(module.global_bytes(f"constant{number}")[:-1], np.uint8)

@@ -1,5 +1,6 @@
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import sqlalchemy as sa
 
@@ -11,6 +12,7 @@ from tests.store.starters import DATA, add_graphs, as_new, on_another_machine, r
 from tuner.cost.evidence import Evidence
 from tuner.cost.features import FEATURE_VERSION
 from tuner.cost.forecast import Forecast
+from tuner.cost.schedule_features import ScheduleFeatures
 from tuner.cost.scores import Scores
 from tuner.errors import InputError
 from tuner.fusion.dataflow import Dataflow
@@ -69,7 +71,10 @@ def test_the_starter_still_fits_todays_features(store, tmp_path):
         connection.execute(sa.update(tables.trials).values(feature_version=1, features={}))
     assert evaluate(store, store.in_use()).since is None
     renewed = evidence_in(store.engine)
-    assert renewed.schedules == pytest.approx(logged.schedules)
+    # Which schedules are starts goes by today's rules, and not by what a kernel does.
+    is_start = np.array(ScheduleFeatures._fields) == "is_start"
+    assert renewed.schedules[:, ~is_start] == pytest.approx(logged.schedules[:, ~is_start])
+    assert renewed.schedules[logged.schedules[:, is_start].ravel() == 1][:, is_start].mean() > 0.95
     model, roofline = (Scores.of(Forecast.of(each, renewed), renewed) for each in (store.current(), None))
     assert model.error < 0.6 * roofline.error
 
