@@ -77,7 +77,7 @@ class TaskChoices:
         columns = [axis for axis in product.axes if axis not in analysis.shared_axes]
         terms = {r: prod(axis.extent for axis in r.free.union(r.binds())) for r in analysis.reductions}
         repeated = max((n for r, n in terms.items() if not r.free.issuperset(columns)), default=0)
-        is_cheap = repeated <= _LITTLE * max(terms.values(), default=0)
+        is_cheap = repeated <= _LITTLE * max(terms.values(), default=0)  # none, if it is too large to inline
         is_wanted = self._varying or not divides_paired_rows(product, self.device.threads)
         return columns if columns and is_cheap and is_wanted else analysis.shared_axes
 
