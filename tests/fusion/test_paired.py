@@ -42,6 +42,11 @@ def with_adders(cpu):
 HOST = with_adders(DEVICE)
 
 
+@pytest.fixture(autouse=True)
+def small_products_are_paired(monkeypatch):
+    monkeypatch.setattr("tuner.fusion.rewrites.paired._MANY_ROWS", 40)
+
+
 def product(rows=43, terms=257, columns=131, after=lambda g, y: y):
     inputs, weights = {"x": normal(rows, terms)}, {"w": normal(terms, columns)}
     return Case(lambda g, x, w: after(g, g.add("matmul", x, w)), inputs, weights)

@@ -1,5 +1,7 @@
 """Graphs with many products: layouts, equal groups, one workspace, and kernels compiled once."""
 
+import pytest
+
 from tests.kernels import DEVICE, compiler, named_groups, on_each_cpu, planner_of, program_of
 from tuner.codegen.c import print_apart, print_caller, print_model
 from tuner.codegen.interface import Export
@@ -8,6 +10,7 @@ from tuner.graph.builder import GraphBuilder
 from tuner.loops.program import Program
 from tuner.measure.checking.sample import Sample
 from tuner.measure.lab import open_lab
+from tuner.measure.statistics import EVEN
 
 
 def conv(g, x, name, filters=16, size=3, **attributes):
@@ -110,3 +113,16 @@ def test_a_model_reuses_its_workspace(cpu):
     shallow, deep = (program_of(planner_of(residual_network(n, 32)).baselines["tvm"], cpu) for n in (2, 8))
     weights = 2 * 6 * 16 * 16 * 4
     assert deep.workspace.bytes <= shallow.workspace.bytes + weights
+
+
+@pytest.mark.parametrize(("tokens", "is_one_kernel"), [(512, True), (64, False)])
+def test_attention_starts_as_one_kernel_where_its_scores_would_leave_the_cache(
+    tokens, is_one_kernel, monkeypatch
+):
+    g = GraphBuilder("attention")
+    q, k, v = (g.input(name, [12, tokens, 32]) for name in "qkv")
+    weights = g.add("softmax", g.add("matmul", q, k, transpose_b=True, name="scores"), name="weights")
+    planner = planner_of(g.finish(g.add("matmul", weights, v, name="mixed")))
+    monkeypatch.setattr("tuner.search.costs.Costs.speedup", lambda *_: EVEN)
+    groups = named_groups(planner._with_attention(planner.baselines["unfused"]))
+    assert (groups == [["scores", "weights", "mixed"]]) == is_one_kernel

@@ -14,6 +14,7 @@ from tuner.loops.statements import (
 _STATIC = "static __attribute__((noinline, used))"
 """Without `used`, GCC clones a function for its one caller, and allocates the clone's registers worse."""
 LINKED = '__attribute__((visibility("hidden")))'
+_MOST_QUEUED = 1 << 30
 _SCRATCH = "char *const scratch __attribute__((unused)) = {};"
 
 
@@ -27,12 +28,13 @@ class _C(Printer):
         self.regions: list[list[str]] = []
         """The lines that define each region printed so far."""
         self._queued: list[For] = []
-        """The open region's loops whose steps go to whichever share asks next."""
+        """The open region's loops whose steps a share may take over from another."""
 
     def parallel(self, region: Parallel) -> Iterator[str]:
         name = f"{self._name}_region{len(self.regions)}"
         # One that ran again within the region would find its queue empty, so it is divided evenly.
-        self._queued = [loop for loop in region.body if isinstance(loop, For) and loop.sharing == "dynamic"]
+        dynamic = (loop for loop in region.body if isinstance(loop, For) and loop.sharing == "dynamic")
+        self._queued = [loop for loop in dynamic if loop.counter.extent <= _MOST_QUEUED]
         queues = [f"{loop.counter}_queue" for loop in self._queued]
         captured = self._captured(region)
         fields = [*captured.values(), *(f"ft_queue {queue}" for queue in queues)]
@@ -61,7 +63,8 @@ class _C(Printer):
         if loop.sharing == "serial":
             yield from super().loop_head(loop)
         elif any(loop is each for each in self._queued):
-            yield f"for ({self.counter_type} {counter}; ({counter} = ft_take({counter}_queue, {start})) < {stop};) {{"
+            take = f"ft_take({counter}_queue, {start}, {stop}, share, &emptied)"
+            yield f"for ({self.counter_type} {counter}, emptied = 0; ({counter} = {take}) < {stop};) {{"
         else:
             first, end = (f"ft_cut({start}, {stop}, share.index{n}, share.count)" for n in ("", " + 1"))
             yield f"for ({self.counter_type} {counter} = {first}, end = {end}; {counter} < end; {counter}++) {{"

@@ -7,7 +7,7 @@ from math import ceil, prod
 
 from tuner.analysis.workload import is_contiguous, stage_work
 from tuner.fusion.kernel import Kernel
-from tuner.graph.expr import Load, Lookup, Within
+from tuner.graph.expr import Apply, Load, Lookup, Within
 from tuner.graph.node import find
 from tuner.graph.reduction import Shortened
 from tuner.graph.stage import Stage
@@ -76,6 +76,9 @@ class TileSpace:
         reduced = {read.tensor for stage in kernel.stages for read in find(Load, *stage.reductions)}
         self._need_own_loops = self._products & reduced
         """Inside another reduction, they would get no register tile."""
+        pairs = (each for each in find(Apply, *(s.body for s in kernel.stages)) if each.op == "dot_paired")
+        self._paired = {read.tensor for read in find(Load, *pairs)}
+        """Their products leave no unit free to recompute them."""
         self.sweepable = {stage.output: stage for stage in kernel.stages if swept_loop(stage)}
         reused = kernel.definitions.keys() - self._once.keys()
         largest_inputs = sorted(kernel.inputs, key=lambda tensor: -tensor.elements)[:6]
@@ -100,7 +103,7 @@ class TileSpace:
             if not (whole := _sites(tensor, uses, budget, 1, [_bulk_depth(shared_path(uses))])):
                 raise Unschedulable(f"a task's part of {tensor.name} does not fit the cache")
             return whole[0]
-        is_due = swept or tensor in self._need_own_loops
+        is_due = swept or tensor in self._need_own_loops or tensor in self._paired
         is_packed = (
             budget.packs and tensor in self._constants and not find(Lookup, *(read for read, _ in uses))
         )

@@ -6,8 +6,10 @@ from graphlib import CycleError
 
 from tuner.fusion.constraints import Constraints
 from tuner.fusion.dataflow import Edge
+from tuner.fusion.kernel import Kernel
 from tuner.fusion.partition import Partition
 from tuner.fusion.plan import Grouping, Move, Plan, components
+from tuner.fusion.rewrites.online import online_forms
 from tuner.graph.graph import Operation
 from tuner.graph.stage import Kind
 from tuner.loops.contraction import count_products
@@ -18,7 +20,7 @@ from tuner.search.contest import Contest, differences
 from tuner.search.costs import Costs
 from tuner.search.legality import Legality
 from tuner.search.rivals import Rivals
-from tuner.search.scale import Scale
+from tuner.search.scale import PRODUCTS_IN_A_MODEL, Scale
 
 _NOISE_OF_ESTIMATES = 0.1
 """Of many rivals, some look better by chance. So much more is asked of a split, or of a risky fusion."""
@@ -56,7 +58,16 @@ class Planner:
     def cheapest(self) -> Plan:
         """By all that the costs know. No fixed plan that grants the requests is expected to be quicker."""
         ruled = self.baselines["tvm-reduce"]
-        plan = self.rivals.granting(self.repaired(self._taken_apart(self._narrowed(self._rejoined(ruled)))))
+        plan = ruled
+        for regrouped in (
+            self._rejoined,
+            self._narrowed,
+            self._with_attention,
+            self._taken_apart,
+            self.repaired,
+        ):
+            plan = regrouped(plan)
+        plan = self.rivals.granting(plan)
         for _ in range(2):
             plan = self.rivals.granting(
                 self.legality.confirmed(self._climbed(plan, self._looks_better), ruled)
@@ -201,6 +212,28 @@ class Planner:
                     plan = self._after(plan, [Contest(new, old)]) or plan
         return plan
 
+    def _with_attention(self, plan: Plan) -> Plan:
+        """With each softmax in one kernel with both its products, where the scores would leave the second cache.
+
+        That fuses two edges, and neither pays by itself, so no flip would find it.
+        """
+        flow, device = self.flow, self.costs.device
+        cached = device.l2_bytes * (1 if device.limits else device.threads)
+        for operation, units in zip(flow.graph.operations, flow.units_of, strict=True):
+            if len(units) == 1 or sum(tensor.bytes for tensor in operation.outputs) <= cached / 2:
+                continue
+            parts = {
+                plan.group_of[other]
+                for unit in units
+                for other in (*flow.producers[unit], *flow.consumers[unit])
+            }
+            whole = units.union(*parts)
+            if all(map(flow.is_fusable, whole)) and (call := flow.call(whole)) and _is_attention(call.kernel):
+                contest = Contest(Plan.of(flow, [whole]), Plan.of(flow, parts))
+                if self.legality.is_legal(whole) and self.costs.speedup(contest).value >= 1 - NEGLIGIBLE:
+                    plan = self._after(plan, [contest]) or plan
+        return plan
+
     def _taken_apart(self, plan: Plan) -> Plan:
         """With a kernel for each stage of an operation, wherever rows too few for the device make that quicker."""
 
@@ -214,6 +247,10 @@ class Planner:
 
         worth = (each for each in contests() if self.costs.speedup(each).value < _WORTH_TAKING_APART)
         return self._after(plan, worth) or plan
+
+
+def _is_attention(kernel: Kernel) -> bool:
+    return count_products(kernel) == PRODUCTS_IN_A_MODEL and any(online_forms(kernel))
 
 
 def _widens(operation: Operation) -> bool:

@@ -30,9 +30,13 @@ typedef struct {
     int index, count;
 } ft_share;
 
-/* Steps that the shares of a dynamic loop have taken. */
+enum { FT_PARTS = 16 };
+
+/* A dynamic loop's steps, in even parts. Each counts those taken from its front, and 2^32 for each from its back. */
 typedef struct {
-    _Alignas(64) int64_t taken;
+    struct {
+        _Alignas(64) uint64_t taken;
+    } parts[FT_PARTS];
 } ft_queue;
 
 /* A model's memory is `kept_bytes` that only set-up writes, then a workspace, then each share's scratch.
@@ -68,8 +72,21 @@ static inline int64_t ft_cut(int64_t start, int64_t stop, int index, int count) 
     return start + index * (steps / count) + (index < longer ? index : longer);
 }
 
-static inline int64_t ft_take(ft_queue *queue, int64_t start) {
-    return start + __atomic_fetch_add(&queue->taken, 1, __ATOMIC_RELAXED);
+/* The next step for a share that has seen `*emptied` parts run out, or else `stop`. There are under 2^31 steps.
+ *
+ * It works through its own part, whose data its core may still hold, and then helps with the others from their ends.
+ */
+static inline int64_t ft_take(ft_queue *queue, int64_t start, int64_t stop, ft_share share, int64_t *emptied) {
+    const int parts = share.count < FT_PARTS ? share.count : FT_PARTS;
+    for (; *emptied < parts; ++*emptied) {
+        const int part = (share.index + (int)*emptied) % parts;
+        const int64_t first = ft_cut(start, stop, part, parts), end = ft_cut(start, stop, part + 1, parts);
+        const uint64_t one = *emptied ? UINT64_C(1) << 32 : 1;
+        const uint64_t taken = __atomic_fetch_add(&queue->parts[part].taken, one, __ATOMIC_RELAXED);
+        const int64_t front = first + (uint32_t)taken, back = end - (int64_t)(taken >> 32);
+        if (front < back) return *emptied ? back - 1 : front;
+    }
+    return stop;
 }
 
 #endif

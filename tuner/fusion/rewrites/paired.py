@@ -44,6 +44,8 @@ PAIRED, SCALED = "paired", "scaled"
 
 _FEWEST_ROWS, _FEWEST_COLUMNS, _FEWEST_ABREAST, _FEWEST_WEIGHTS = 40, 96, 48, 1 << 15
 """With less of any, reading the weights takes as long as multiplying, or scaling the rows costs what pairing saves."""
+_MANY_ROWS, _MANY_COLUMNS = 192, 512
+"""With few rows, every thread scales them all, which only many columns repay."""
 
 _SIZE = 2.0**32
 """Of a scaled line's root mean square. No line is scaled down, so nothing new underflows."""
@@ -69,9 +71,7 @@ def paired_forms(kernel: Kernel) -> Iterator[tuple[str, Kernel]]:
         if total.weight.tensor in dense
         and not constants.issuperset(x.tensor for x in find(Load, total.other))
     ]
-    tall = [
-        (stage, total) for stage, total in sums if prod(a.extent for a in _rows(total, stage)) >= _FEWEST_ROWS
-    ]
+    tall = [(stage, total) for stage, total in sums if _repays_scaling(total, stage)]
     if tall:
         yield PAIRED, _Products(kernel).form(sums if kernel.sizes else tall, _Products.paired)
     if sums and kernel.sizes:
@@ -94,6 +94,11 @@ def _sums_in(stage: Stage) -> list[WeightedSum]:
         and _along(total).extent >= _FEWEST_ABREAST
         and total.weight.tensor.elements >= _FEWEST_WEIGHTS
     ]
+
+
+def _repays_scaling(total: WeightedSum, stage: Stage) -> bool:
+    rows = prod(axis.extent for axis in _rows(total, stage))
+    return rows >= (_FEWEST_ROWS if total.rows[0].extent >= _MANY_COLUMNS else _MANY_ROWS)
 
 
 def _rows(total: WeightedSum, stage: Stage) -> list[Axis]:

@@ -34,7 +34,7 @@ class BulkRules(CpuRules):
         schedule = Schedule(order=names([filters, *self._pixels, *self.analysis.axes]))
         schedule = schedule.running(vector=filters.name, unroll=unroll)
         if device.threads > 1:
-            schedule = schedule.with_(sharing=choose.field("sharing", ["serial", "dynamic"], "static"))
+            schedule = schedule.with_(sharing=choose.field("sharing", ["serial"], "dynamic"))
 
         # Threads divide the pixels, and each reads all weights; or the filters, and each transforms all pixels.
         share = _even_block(filters, panel * device.lanes, device.threads)

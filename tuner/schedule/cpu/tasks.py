@@ -1,7 +1,7 @@
 """The choice of how threads divide a kernel."""
 
 from functools import cached_property
-from math import ceil, prod
+from math import ceil, log, prod
 
 from tuner.graph.index import Axis
 from tuner.graph.reduction import Sharing
@@ -22,6 +22,12 @@ _SHORT_RUN = 2048
 _LITTLE = 1 / 16
 """Of a product's terms. A reduction with no more is a sum over its rows, and no other product."""
 _FEWEST_VARYING_BLOCKS = 16
+_MANY_VARYING_ROWS = 256
+"""For each thread, at a capacity. The shortest length of its variant then still has enough."""
+_TASKS_OF_A_THREAD, _NO_WORSE = 12, 0.02
+"""So many may be cut, if they load even threads no worse than fewer."""
+_FEWEST_STEPS, _LEAST_WITH_HALO = 3, 14
+"""Along a cut that makes each task read the weights again, or its neighbours' rows."""
 _COST_OF_SMALLER_TASKS = 0.04
 """As an exponent: each has its own halo, and its own pass over the weights."""
 
@@ -45,10 +51,9 @@ class TaskChoices:
     def choose(self, choose: Chooser, schedule: Schedule) -> Schedule:
         threads = self.device.threads
         parts = choose.field("parts", self.part_counts, 1, structural=True)
-        options: list[Sharing] = ["static", "dynamic"] if threads > 1 else []
-        # Data that the caches can largely hold stays near a core only if each thread keeps to its own share.
-        resident = self.analysis.kernel.bytes <= 2 * self.device.l3_bytes
-        default: Sharing = "static" if resident or self.worthwhile < 4 * threads else "dynamic"
+        # Cores that share a host or differ in kind are often uneven, which a trial may not happen to show.
+        default: Sharing = "dynamic" if self.worthwhile >= 4 * threads else "static"
+        options: list[Sharing] = [default, "dynamic"] if threads > 1 else []
         if parts > 1:
             return schedule.with_(sharing=choose.field("sharing", options, default), parts=parts)
         sharing = choose.field("sharing", ["serial", *options], default if self.worthwhile > 1 else "serial")
@@ -78,7 +83,9 @@ class TaskChoices:
         terms = {r: prod(axis.extent for axis in r.free.union(r.binds())) for r in analysis.reductions}
         repeated = max((n for r, n in terms.items() if not r.free.issuperset(columns)), default=0)
         is_cheap = repeated <= _LITTLE * max(terms.values(), default=0)  # none, if it is too large to inline
-        is_wanted = self._varying or not divides_paired_rows(product, self.device.threads)
+        threads = self.device.threads
+        is_short = any(axis.extent < _MANY_VARYING_ROWS * threads for axis in self._varying)
+        is_wanted = is_short or not divides_paired_rows(product, threads)
         return columns if columns and is_cheap and is_wanted else analysis.shared_axes
 
     def _divisible(self, schedule: Schedule) -> list[Axis]:
@@ -96,14 +103,28 @@ class TaskChoices:
     def _default_blocks(self, schedule: Schedule) -> dict[Axis, int]:
         """The fewest tasks whose tiles fit the cache, and that load the threads evenly."""
         threads = 1 if schedule.sharing == "serial" else self.device.threads
-        fewest = max(self.worthwhile, 4 * threads) if schedule.sharing == "dynamic" else threads
-        fewest = max(
-            fewest, ceil(self._tiled_bytes(schedule) / (0.8 * self.device.l2_bytes * threads)) * threads
-        )
+        fewest = max(ceil(self._tiled_bytes(schedule) / (0.8 * self.device.l2_bytes * threads)), 1) * threads
         cuts = [(more, self._blocks(schedule, ceil(fewest * more))) for more in (1, 1.5, 2, 3, 4, 8)]
         if fewest < (batch := self._batch(schedule)):  # its items share nothing, so only cutting each costs
             cuts.append((threads, self._blocks(schedule, batch * threads)))
-        return min(cuts, key=lambda cut: _imbalance(cut[1], threads) * cut[0] ** _COST_OF_SMALLER_TASKS)[1]
+        _, blocks = min(cuts, key=lambda cut: _imbalance(cut[1], threads) * cut[0] ** _COST_OF_SMALLER_TASKS)
+        return self._finer(blocks, schedule) if schedule.sharing == "dynamic" and blocks else blocks
+
+    def _finer(self, blocks: dict[Axis, int], schedule: Schedule) -> dict[Axis, int]:
+        """With more cuts along the last axis that has any, so that a quick thread finds tasks to take over."""
+        threads, axis = self.device.threads, next(reversed(blocks))
+        width, kernel = schedule.steps(axis, self.device.lanes).width, self.analysis.kernel
+        outer = schedule.order[: schedule.order.index(axis.name)]
+        # Then a thread's tasks together are the very loops of one larger task.
+        is_free = all(blocks.get(a, a.extent) == 1 for a in self.analysis.axes if a.name in outer)
+        has_halo = any(is_windowed(read) for stage in kernel.stages for read in stage.loads)
+        most = min(max(self.worthwhile, threads), _TASKS_OF_A_THREAD * threads)
+        least = 1 if is_free else max(_LEAST_WITH_HALO * has_halo, _FEWEST_STEPS * width)
+        allowed = (1 + _NO_WORSE) * _imbalance(blocks, threads)
+        finer = (blocks | {axis: size} for size in range(ceil(least / width) * width, blocks[axis], width))
+        even = [each for each in finer if _count(each) <= most and _imbalance(each, threads) <= allowed]
+        wanted = most if is_free else most / 2
+        return min([*even, blocks], key=lambda each: abs(log(_count(each) / wanted)))
 
     def _batch(self, schedule: Schedule) -> int:
         """The extent of the outermost loop, if each step has products of its own operands."""
@@ -152,5 +173,9 @@ class TaskChoices:
 
 def _imbalance(blocks: dict[Axis, int], threads: int) -> float:
     """The busiest thread's share of the work over an even one, if no block were ragged."""
-    tasks = prod(ceil(axis.extent / size) for axis, size in blocks.items())
-    return ceil(tasks / threads) * threads * prod(min(size / axis.extent, 1) for axis, size in blocks.items())
+    share = prod(min(size / axis.extent, 1) for axis, size in blocks.items())
+    return ceil(_count(blocks) / threads) * threads * share
+
+
+def _count(blocks: dict[Axis, int]) -> int:
+    return prod(ceil(axis.extent / size) for axis, size in blocks.items())
