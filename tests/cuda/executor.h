@@ -123,6 +123,7 @@ float sinf(float) noexcept, cosf(float) noexcept, tanf(float) noexcept;
 float asinf(float) noexcept, acosf(float) noexcept, atanf(float) noexcept;
 float sinhf(float) noexcept, coshf(float) noexcept, tanhf(float) noexcept;
 float asinhf(float) noexcept, acoshf(float) noexcept, atanhf(float) noexcept;
+float fmaxf(float, float) noexcept;
 float powf(float, float) noexcept, fmodf(float, float) noexcept, fmaf(float, float, float) noexcept;
 }
 

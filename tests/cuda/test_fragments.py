@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import tuner
 from tests.cuda import product_graphs as graphs
@@ -116,12 +116,13 @@ def test_so_are_random_layers(seed):
 @pytest.mark.parametrize(
     ("kind", "arch", "instruction"),
     [
-        ("float32", "sm_90", "dot_rows"),
+        ("float32", "sm_86", "dot_rows"),
+        ("float32", "sm_90", "mma_float32"),
         ("float16", "sm_75", "mma_float16"),
         ("bfloat16", "sm_75", "dot_rows"),
         ("bfloat16", "sm_80", "mma_bfloat16"),
         ("float32 as tf32", "sm_80", "mma_tf32"),
-        ("float32 as bfloat16", "sm_90", "mma_bfloat16"),
+        ("float32 as bfloat16", "sm_90", "group_mma_bfloat16"),
     ],
 )
 def test_a_large_product_takes_the_unit_for_its_type_and_does_not_spill(
@@ -132,13 +133,13 @@ def test_a_large_product_takes_the_unit_for_its_type_and_does_not_spill(
 
     device = ARCHITECTURES[arch]
     program = program_of(fused(large, kind), device)
-    assert set(re.findall(r"ft_((?:mma|dot)_\w+)", source_of(program))) == {instruction}
+    assert set(re.findall(r"ft_((?:mma|dot|group_mma)_\w+)", source_of(program))) == {instruction}
     assert ("ft_copy_async" in source_of(program)) == (kind != "float32 as bfloat16")
     with closing(NvrtcPool(nvrtc, device)) as pool:
         (usage,) = pool.build(tmp_path, cuda.print_model(program)).usage.values()
     (launch,) = cuda.launch_plan(program)["run"]
     assert usage.spilled_bytes == 0 and launch["shared_bytes"] <= device.limits.most_tile_bytes_per_block
-    assert launch["shared_bytes"] > 48 << 10 or arch == "sm_75"
+    assert launch["shared_bytes"] > 48 << 10 or arch != "sm_90" or "group" not in instruction
 
 
 def short_pipeline(g, n):
@@ -162,7 +163,7 @@ def test_the_compiler_is_given_no_cause_to_spill(define, arch, nvrtc, tmp_path):
 def test_tiles_stay_within_the_shared_memory_of_the_device():
     (call,) = fused(lambda g, n: g.add("matmul", g.input(512, 512), g.input(512, 512)), "float32").calls
     deep = {"in_fragments": True, "rows": 128, "columns": 128, "terms": 32, "buffers": 4}
-    assert space_of(call.kernel, GPU).draft(deep).workload.scratch_bytes > 128 << 10
+    assert space_of(call.kernel, GPU).draft(deep).workload.scratch_bytes == 128 << 10
     with pytest.raises(Unschedulable, match="shared memory"):
         space_of(call.kernel, ARCHITECTURES["sm_86"]).draft(deep)
 
@@ -214,6 +215,40 @@ def test_a_long_sum_of_like_terms_keeps_its_precision():
     feeds = {tensor.name: np.full(tensor.shape, 0.3, np.float32) for tensor in program.inputs}
     ((got,),) = run_on_executor(program, feeds)
     assert abs(got / (40_001 * float(np.float32(0.3)) ** 2) - 1).max() < 3e-5
+
+
+def test_float32_on_tensor_cores_keeps_its_precision_and_its_infinities():
+    _, program = program_for(lambda g, n: g.add("matmul", g.input(16, 512), g.input(512, 16)), "float32")
+    assert program.run[0].routine.schedule.splits_floats
+    a, b = (
+        np.random.default_rng(n).random(shape, np.float32) for n, shape in enumerate([(16, 512), (512, 16)])
+    )
+    a[0], b[:, 0] = a[0] * 1e-33, b[:, 0] * 1e33
+    a[1, 0], a[2, 0], b[0, 1], b[0, 2], b[0, 3] = np.inf, -np.inf, 1, 0, -1.0001
+    a.view(np.uint32)[3, 0] = 0x7F800001  # a NaN whose fraction lies in the bits that are cut
+    ((got,),) = run_on_executor(program, {"x1": a, "x2": b})
+    with np.errstate(invalid="ignore"):
+        assert_allclose(got, np.einsum("ik,kj", a.astype(float), b.astype(float)), 2e-6)
+
+
+def test_float32_is_not_taken_apart_without_rewrites_or_before_a_step():
+    def splits(after, rewrites=True):
+        plan = fused(lambda g, n: g.add(after, g.add("matmul", g.input(64, 64), g.input(64, 64))), "float32")
+        return any(
+            each.schedule.splits_floats for each in space_of(plan.calls[0].kernel, GPU, rewrites).starts
+        )
+
+    assert splits("relu") and not splits("relu", rewrites=False) and not splits("floor")
+
+
+@pytest.mark.parametrize("terms", quick_in_turn([64, 32, 16], 3))
+@pytest.mark.parametrize("define", [graphs.matmul, graphs.transposed])
+def test_warpgroups_name_their_tiles_rightly(define, terms):
+    plan = fused(define, "float16", 16)
+    forced = {"in_fragments": True, "in_groups": True, "columns": 96, "terms": terms}
+    program = program_of(plan, GPU, lambda kernel: planners_space(kernel, GPU).draft(forced).schedule)
+    assert "ft_group_mma" in source_of(program)
+    assert_right(plan, program)
 
 
 MASKS = {

@@ -1,16 +1,18 @@
 """Generated kernels compile to cubins with no driver, and ptxas's report decides which may be timed."""
 
 import random
+import subprocess
 from contextlib import closing
 from functools import partial
 
 import pytest
 
+from tests.cuda import clamps
 from tests.cuda.bundles import each_architecture
 from tests.kernels import GPU, planner_of, program_of, random_plan, random_schedule
 from tests.lowering.test_carried_types import everything
 from tests.random_graphs import NARROW_INTEGERS, random_graph
-from tuner.codegen.cuda import launch_plan, print_model
+from tuner.codegen.cuda import FLAGS, launch_plan, print_model, support_headers
 from tuner.fusion.dataflow import Dataflow
 from tuner.measure.failure import Failure
 from tuner.measure.gpu.limits import require_fit
@@ -97,3 +99,11 @@ def test_what_does_not_fit_is_a_typed_failure(change, usage, message):
     launch = {"grid": 1, "block": 128, "shared_bytes": 0} | change
     with pytest.raises(Failure, match=message):
         require_fit(launch, usage, GPU.limits, may_spill=False)
+
+
+@pytest.mark.parametrize(("arch", "is_signed"), [("sm_80", True), ("sm_90", False)])
+def test_ptxas_sees_no_signed_minimum_of_words_where_it_would_miscompile_one(nvcc, arch, is_signed, tmp_path):
+    for name, text in (support_headers() | {"clamps.cu": clamps.EXTREMA}).items():
+        (tmp_path / name).write_text(text)
+    subprocess.run(["nvcc", *FLAGS, f"-arch={arch}", "-ptx", "clamps.cu"], cwd=tmp_path, check=True)
+    assert ("min.s32" in (tmp_path / "clamps.ptx").read_text()) == is_signed

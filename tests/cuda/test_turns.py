@@ -39,3 +39,16 @@ def test_a_shared_gpu_is_held_only_while_the_child_uses_it(nvrtc, fake_gpu, monk
         monkeypatch.setattr(Runner, "ask", try_for_a_turn)
         lab.runner.ask("race", 1)
     assert found == statuses
+
+
+def test_a_check_holds_a_shared_gpu_only_for_its_kernels(nvrtc, fake_gpu, monkeypatch):
+    def note(_runner, verb, *_, **__):
+        is_held[verb] = subprocess.run([sys.executable, "-c", WAITER]).returncode == 7
+
+    is_held, gpu = {}, find_gpu()
+    monkeypatch.setenv("FUSETUNE_SHARE_GPU", "1")
+    with open_lab(nvrtc, gpu) as lab:
+        turns._gpu(os.environ.get("CUDA_VISIBLE_DEVICES"))
+        monkeypatch.setattr(Runner, "ask", note)
+        lab.runner.ask("run", 1)
+    assert is_held == {"prepare": False, "launch": True, "collect": False}

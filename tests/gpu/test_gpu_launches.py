@@ -5,14 +5,18 @@ import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
+from numpy.testing import assert_array_equal
 
+import tuner
 from tests.bundle.test_bundle import model_in
 from tests.bundle.test_c_interface import Library
 from tests.cuda import bundles, replays
 from tests.cuda.conftest import nvcc  # noqa: F401
 from tests.cuda.replays import assert_looks_up, ids
 from tuner.codegen.errors import Error
+from tuner.graph.builder import GraphBuilder
 
 pytestmark = pytest.mark.gpu
 
@@ -81,4 +85,30 @@ def test_c_replays_graphs(folder, cupy, request):
         graph.launch()
         assert code == 0
         assert_looks_up([output], 5)
+    library.call("destroy", library.model, result=None)
+
+
+def test_a_product_of_halves_from_python_and_from_c(cupy, gpu, tmp_path, request):
+    """Each compiles the source by itself, and must ask for the GPU's warpgroups if it has them."""
+    if not shutil.which("nvcc"):
+        request.getfixturevalue("nvcc")
+    a, b = (np.random.default_rng(n).integers(-2, 3, (2048, 2048)).astype(np.float16) for n in (0, 1))
+    g = GraphBuilder("product")
+    graph = g.finish(g.add("matmul", *(g.input(name, a.shape, "float16") for name in "ab")))
+    tuner.build(graph, arch=gpu.isa, export=tmp_path)
+    model, want = model_in(tmp_path), a.astype(np.float32) @ b.astype(np.float32)
+    assert model.manifest["warpgroups"] == gpu.has_warpgroups
+    assert_array_equal(model(a, b)[0], want)
+
+    subprocess.run(["make", "-C", tmp_path], check=True)
+    library, arrays = Library(tmp_path), [cupy.array(a), cupy.array(b), cupy.empty_like(cupy.array(a))]
+    assert (
+        library.call("load", ctypes.byref(library.model), bytes(tmp_path), None, ctypes.c_size_t(0), None)
+        == 0
+    )
+    inputs, outputs = (
+        (ctypes.c_void_p * len(own))(*(x.data.ptr for x in own)) for own in (arrays[:2], arrays[2:])
+    )
+    assert library.call("run", library.model, inputs, outputs, None) == 0, library.detail
+    assert_array_equal(arrays[2].get(), want)
     library.call("destroy", library.model, result=None)

@@ -10,8 +10,8 @@ from itertools import islice
 import numpy as np
 import pytest
 
-from tests.gpu.checks import assert_right
-from tests.kernels import one_group, planners_space, program_of
+from tests.gpu.checks import assert_right, outputs_of
+from tests.kernels import one_group, planners_space, program_of, program_of_call
 from tuner.fusion.dataflow import Dataflow
 from tuner.graph.builder import GraphBuilder
 from tuner.measure.checking.sample import Sample
@@ -131,3 +131,25 @@ def test_one_kernel_under_several_schedules(lab, gpu, name, kind):
             if failure.kind == "timeout":  # others may hang too, and use up the time of the whole check
                 break
     assert not faults, "\n".join([f"{len(faults)} of {len(programs)} schedules fail", *faults])
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize(("terms", "columns"), [(16, 48), (32, 96), (64, 256), (64, 208), (32, 128)])
+def test_each_swizzle_and_width_in_either_order(lab, gpu, dtype, terms, columns):
+    for b, layout in (((200, columns), {}), ((columns, 200), {"transpose_b": True})):
+        plan = one_group(Dataflow(graph_of(product((136, 200), b, **layout), dtype)))
+        forced = {"in_fragments": True, "in_groups": True, "rows": 128, "columns": columns, "terms": terms}
+        (call,), sample = plan.calls, Sample.ordinary(plan.flow, {}, flushes=True)
+        schedule = planners_space(call.kernel, gpu).draft(forced | {"buffers": 2}).schedule
+        assert schedule.warps.in_groups == gpu.has_warpgroups
+        assert_right(lab, program_of_call(call, schedule, gpu), sample)
+
+
+def test_float32_keeps_its_precision_on_whatever_units(lab, gpu):
+    plan = one_group(Dataflow(graph_of(product((256, 4096), (4096, 256)), "float32")))
+    a, b = (
+        np.random.default_rng(n).random(shape, np.float32)
+        for n, shape in enumerate([(256, 4096), (4096, 256)])
+    )
+    (got,) = outputs_of(lab, program_of(plan, gpu), {"x0": a, "x1": b})
+    assert abs(got / (a.astype(float) @ b) - 1).max() < 3e-6

@@ -30,10 +30,13 @@ _PRODUCTS = {
     "dot_rows": (16, 16),
     "dot_columns": (16, 16),
     "mma_tf32": (20, 128),
+    "mma_float32": (80, 128),
     "mma_float16": (10, 128),
     "mma_bfloat16": (10, 128),
+    "group_mma_float16": (5, 128),
+    "group_mma_bfloat16": (5, 128),
 }
-"""For one statement: its time in a warp's multiply-adds, and the terms that it adds for each thread."""
+"""For each fragment or vector of sums: its time in a warp's multiply-adds, and the terms of each thread."""
 _SHARED_READ = 2
 """The time for which a warp's read of 128 bytes holds shared memory, likewise."""
 _TRIP_US, _BARRIER_US = 0.5, 0.02
@@ -120,7 +123,7 @@ class _Tally:
         work = self.work
         match write.op, write.args:
             case op, _ if op in MULTIPLIES:
-                cost, terms = _PRODUCTS[op]
+                (cost, terms), runs = _PRODUCTS[op], runs * ceil(len(write.args[MULTIPLIES[op]]) / 2)
                 work.arithmetic += runs * cost
                 work.operations += runs * WARP * terms
                 self.issues += runs * cost
@@ -139,7 +142,9 @@ class _Tally:
     def _access(self, op: str, address: object, value: Register | None, runs: float) -> None:
         assert isinstance(address, Address)
         lanes = LANES if value and value.vector else 1
-        pieces = 1 if "aligned" in op or "fragment" in op else 2 if "pairs" in op else lanes
+        pieces = (
+            1 if op.endswith(("aligned", "exchanged")) or "fragment" in op else 2 if "pairs" in op else lanes
+        )
         self.work.moves += runs * (pieces < LANES)
         self.work.scattered += runs * pieces * (pieces == LANES)
         self.issues += runs * pieces

@@ -67,6 +67,7 @@ def _cuda_parts(device: Device, program: Program, export: Export) -> Parts:
         "device": described_device(device),
         # CuPy adds -ftz and the architecture, and NVRTC before 12.9 refuses an option given twice.
         "flags": [flag for flag in cuda.FLAGS if not flag.startswith("-ftz")],
+        "warpgroups": any(each.schedule.warps and each.schedule.warps.in_groups for each in program.routines),
         "launches": cuda.launch_plan(program, export),
     }
     return Parts(cuda.print_model(program, export), cuda.support_headers() | support, manifest)

@@ -30,6 +30,10 @@ class WarpTiling(BaseModel):
     """Of each tile in shared memory. All but one are being filled."""
     tensor_cores: tuple[str, ...] = ()
     """The types of the operands that they multiply."""
+    swizzled: bool = False
+    """Whether tiles avoid bank conflicts by swizzling, where they can, and not by padding."""
+    in_groups: bool = False
+    """Whether each four warps multiply halves together. They stand in one column, and tiles are swizzled."""
     skips: bool = False
     """Whether an online softmax skips the blocks that a constant mask removes."""
 
@@ -94,6 +98,11 @@ class Schedule(BaseModel):
     @property
     def text(self) -> str:
         return self.model_dump_json(exclude_defaults=True)
+
+    @property
+    def splits_floats(self) -> bool:
+        """Whether tensor cores take float32 operands in two parts, which is not the computation as written."""
+        return self.warps is not None and "float32" in self.warps.tensor_cores
 
     def __hash__(self) -> int:
         return hash(self.text)

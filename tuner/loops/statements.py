@@ -42,6 +42,7 @@ STORES = frozenset(
         "store_pairs",
         "store_strided",
         "store_rounded",
+        "store_exchanged",
         "scatter",
         "scatter_where",
         "stream",
@@ -60,9 +61,18 @@ MOVES = frozenset(
         *("fragment", "load_fragment", "load_fragment_transposed"),  # halves, packed for tensor cores
     ]
 )
-MULTIPLIES = {"dot_rows": 1, "dot_columns": 1, "mma_float16": 2, "mma_bfloat16": 2, "mma_tf32": 2}
-"""Each adds to so many accumulators, which are its first arguments."""
-SIGNALS = frozenset(["prefetch", "stream_fence", "barrier", "commit_copies", "wait_for_copies"])
+MULTIPLIES = {
+    **dict.fromkeys(["dot_rows", "dot_columns"], slice(1)),
+    **dict.fromkeys(["mma_float16", "mma_bfloat16", "mma_tf32", "mma_float32"], slice(2)),
+    **dict.fromkeys(["group_mma_float16", "group_mma_bfloat16"], slice(5, None)),
+}
+"""Each with the arguments that are the accumulators to which it adds."""
+SIGNALS = frozenset(
+    [
+        *("prefetch", "stream_fence", "barrier", "commit_copies", "wait_for_copies"),
+        *("release_tiles", "commit_products", "wait_for_products"),  # for warpgroups
+    ]
+)
 
 
 @dataclass(frozen=True)

@@ -144,7 +144,7 @@ class _Verifier:
             _check_argument(argument, scope)
         _require(op in {*STORES, *SIGNALS, *MULTIPLIES, "copy_async"}, "the operation is unknown", op)
         _require(op != "barrier" or not scope.is_divergent, "part of a team could miss a barrier")
-        for total in args[: MULTIPLIES.get(op, 0)]:
+        for total in args[MULTIPLIES.get(op, slice(0))]:
             is_accumulator = isinstance(total, Register) and scope.registers[total] == "accumulator"
             _require(is_accumulator, "it is no accumulator", total)
             _require(not scope.is_divergent, "part of a warp could miss a product")

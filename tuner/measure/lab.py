@@ -96,7 +96,7 @@ class Lab:
             with TemporaryDirectory(dir=self._folder) as folder:
                 files = {
                     tensor: self._file(sample, tensor)
-                    for tensor in launch.call.inputs
+                    for tensor in (*executable.program.inputs, *executable.program.constants)
                     if tensor not in stress.changed
                 }
                 for number, (tensor, values) in enumerate(stress.changed.items()):

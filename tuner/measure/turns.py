@@ -80,6 +80,10 @@ class SharedGpuRunner(Runner):
     """Holds the GPU for one request at a time. Waiting for it is no part of a request's limit."""
 
     def ask(self, verb: str, limit: float, **arguments: object) -> Any:
+        if verb == "run":  # moving and comparing its arrays takes far longer than its kernels
+            super().ask("prepare", limit, **arguments)
+            self.ask("launch", limit)
+            return super().ask("collect", limit)
         if self._child is None:
             self.start()
         with turn_on("cuda"):

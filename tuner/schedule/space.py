@@ -91,13 +91,13 @@ class Rules(Protocol):
 class _Form:
     """The choices for one form of a kernel."""
 
-    def __init__(self, kernel: Kernel, rewrites: Rewrites, device: Device) -> None:
+    def __init__(self, kernel: Kernel, rewrites: Rewrites, device: Device, *, may_rewrite: bool) -> None:
         _, self.kernel = split_off_setup(kernel, rewrites)
         rules = GpuRules if device.limits else BulkRules if self.kernel.bulk else CpuRules
         self.rules: Rules = rules(KernelAnalysis(self.kernel), device)
         self.tiles = TileSpace(self.kernel)
         matrices = as_matrices(self.kernel) if device.limits else None
-        self.warps = WarpRules(matrices, self.kernel, device) if matrices else None
+        self.warps = WarpRules(matrices, self.kernel, device, rewrites=may_rewrite) if matrices else None
         self._sweeps = not (matrices or (device.limits and as_matrices(split_off_setup(kernel, ())[1])))
 
     def starts(self) -> list[Forced]:
@@ -155,7 +155,7 @@ class Space:
         # A variant that chose one would keep a copy of the weights for itself.
         self._rewrites = [names for names in self._rewrites if names not in scaled]
         self._plainest = scaled.get((), ())
-        self._form = cache(lambda names: _Form(kernel, names, device))
+        self._form = cache(lambda names: _Form(kernel, names, device, may_rewrite=rewrites))
         self._replays: dict[Schedule, Draft] = {}
 
     @cached_property

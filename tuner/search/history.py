@@ -58,7 +58,10 @@ class History:
                 trial.schedule: trial
                 for trial in logged.get(kernel.key, ())
                 if trial.status not in MAY_PASS_NEXT_TIME
-                and (self._rewrites or not less_rounding(trial.schedule.rewrites))
+                and (
+                    self._rewrites
+                    or not (less_rounding(trial.schedule.rewrites) or trial.schedule.splits_floats)
+                )
             }
             self.reused += len(self._trials[kernel])
 

@@ -109,6 +109,11 @@ class Device(BaseModel):
         return capability_of(self.isa)
 
     @property
+    def has_warpgroups(self) -> bool:
+        """Whether its tensor cores take the products of four warps at once. Later ones have other instructions."""
+        return self.isa == "sm_90"
+
+    @property
     def extensions(self) -> list[Extension]:
         offered = BY_NAME[self.isa].extensions if self.isa in BY_NAME else ()
         return [extension for extension in offered if extension.flag in self.flags]

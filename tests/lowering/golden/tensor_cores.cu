@@ -5,7 +5,7 @@
  */
 extern "C" __global__ void __launch_bounds__(128, 1) kernel0_0(const float *__restrict__ in0, const float *__restrict__ in1, uint16_t *__restrict__ out0) {
     using namespace ft_lanes4;
-    [[maybe_unused]] char *const shared = ft_shared_memory() + threadIdx.x / 128 * 5632;
+    [[maybe_unused]] char *const shared = ft_shared_memory() + threadIdx.x / 128 * 6144;
     const vf32 v3 = ft_splat_vf32(0.0f);
     for (int task0 = blockIdx.x * 1 + threadIdx.x / 128; task0 < 4; task0 += gridDim.x * 1) {
         {
@@ -13,7 +13,7 @@ extern "C" __global__ void __launch_bounds__(128, 1) kernel0_0(const float *__re
             vf32 acc4 = v3;
             vf32 acc5 = v3;
             uint16_t *const tile7 = (uint16_t *)(shared + 0); /* [1536] */
-            uint16_t *const tile8 = (uint16_t *)(shared + 3072); /* [1280] */
+            uint16_t *const tile8 = (uint16_t *)(shared + 3072); /* [1536] */
             ft_barrier(128);
             const vf32 v11 = ft_load_aligned_vf32(&in0[4096 * (task0 / 2) + 128 * (thread1 / 4) + 4 * (thread1 % 4)], 4);
             const vf32 v12 = ft_load_aligned_vf32(&in1[64 * (thread1 / 8) + 32 * (task0 % 2) + 4 * (thread1 % 8)], 4);

@@ -84,17 +84,54 @@ FT_BITWISE(i64)
     FT_INLINE T ft_mul_##T(T a, T b) { return (T)((U)a * (U)b); }                             \
     FT_INLINE T ft_neg_##T(T a) { return ft_sub_##T(0, a); }                                  \
     FT_INLINE T ft_abs_##T(T a) { return a < 0 ? ft_neg_##T(a) : a; }                         \
-    FT_INLINE T ft_max_##T(T a, T b) { return b > a ? b : a; }                                \
-    FT_INLINE T ft_min_##T(T a, T b) { return b < a ? b : a; }                                \
     FT_INLINE T ft_div_##T(T a, T b) { return b == 0 ? 0 : b == -1 ? ft_neg_##T(a) : a / b; } \
     FT_INLINE T ft_rem_##T(T a, T b) { return b == 0 || b == -1 ? 0 : a % b; }
 
 FT_INTEGER(i32, uint32_t)
 FT_INTEGER(i64, uint64_t)
 
+/* From sm_90 on, ptxas 13.3 and older join a signed minimum to a maximum with 0. Compared with its limit, the result
+ * then tests wrongly. So minima are unsigned there, and in assembly, which the compiler cannot make signed again. */
+#if __CUDA_ARCH__ >= 900
+#define FT_EXTREMUM_OF_WORDS(op, beats)                                                            \
+    FT_INLINE i32 ft_##op##_i32(i32 a, i32 b) {                                                    \
+        u32 best;                                                                                  \
+        asm(#op ".u32 %0, %1, %2;" : "=r"(best) : "r"(a ^ INT32_MIN), "r"(b ^ INT32_MIN));         \
+        return (i32)best ^ INT32_MIN;                                                              \
+    }
+
+FT_INLINE i32 ft_clamp_word(i32 x, i32 low, i32 high) {
+    u32 above;
+    asm("max.s32 %0, %1, %2;" : "=r"(x) : "r"(x), "r"(low));
+    asm("min.u32 %0, %1, %2;" : "=r"(above) : "r"((u32)x - (u32)low), "r"((u32)high - (u32)low));
+    __builtin_assume(above <= (u32)high - (u32)low);
+    return (i32)(above + (u32)low);
+}
+
+/* So that what is done with it is not narrowed to 32 bits. */
+FT_INLINE i64 ft_opaque(i64 x) {
+    asm("" : "+l"(x));
+    return x;
+}
+#else
+#define FT_EXTREMUM_OF_WORDS(op, beats) \
+    FT_INLINE i32 ft_##op##_i32(i32 a, i32 b) { return b beats a ? b : a; }
+
+FT_INLINE i32 ft_clamp_word(i32 x, i32 low, i32 high) { return x < low ? low : x > high ? high : x; }
+FT_INLINE i64 ft_opaque(i64 x) { return x; }
+#endif
+
+FT_EXTREMUM_OF_WORDS(max, >)
+FT_EXTREMUM_OF_WORDS(min, <)
+FT_INLINE i64 ft_max_i64(i64 a, i64 b) { return ft_opaque(b) > a ? b : a; }
+FT_INLINE i64 ft_min_i64(i64 a, i64 b) { return ft_opaque(b) < a ? b : a; }
+
 /* Compares before it narrows: x may be a looked-up value that the index type cannot hold. */
 template <class Index, class Integer> FT_INLINE Index ft_clamp(Integer x, Index low, Index high) {
-    return (i64)x < low ? low : (i64)x > high ? high : (Index)x;
+    const bool is_word = sizeof x < 4 || (sizeof x == 4 && (Integer)-1 < 1);
+    if (is_word && (i32)low == low && (i32)high == high) return ft_clamp_word((i32)x, (i32)low, (i32)high);
+    const i64 wide = ft_opaque(x);
+    return wide < low ? low : wide > high ? high : (Index)wide;
 }
 
 /* Floats. C's operators serve for +, -, *, / and negation. */
@@ -111,7 +148,16 @@ template <class Index, class Integer> FT_INLINE Index ft_clamp(Integer x, Index 
 
 FT_EACH_FLOAT_FUNCTION(FT_FLOAT_FUNCTION)
 
-FT_INLINE f32 ft_decay_f32(f32 x, f32 scale) { return expf(x) * scale; }
+/* A softmax's weight: exp(x) * scale for x <= 0. */
+FT_INLINE f32 ft_decay_f32(f32 x, f32 scale) {
+#ifdef __CUDA_ARCH__
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * 0x1.715476p+0f));
+    return x * scale;
+#else
+    return expf(x) * scale;
+#endif
+}
+
 /* To 10 bits of fraction. cvt.rna.tf32 would take the largest floats to infinity. Adding 0 quiets a NaN. */
 FT_INLINE f32 ft_tf32_f32(f32 x) {
     const uint32_t bits = fabsf(x) < 0x1.ffep127f ? __float_as_uint(x) + 0x1000 : __float_as_uint(x + 0.0f);
@@ -213,6 +259,22 @@ FT_INLINE f16 ft_unpack_f16(uint16_t half) {
 #endif
 }
 
+/* The first is in the low bits. */
+#if __CUDA_ARCH__ >= 800
+#define FT_PACK_TWO(T)                                                                  \
+    FT_INLINE u32 ft_pack_two_##T(f32 first, f32 second) {                              \
+        u32 pair;                                                                       \
+        asm("cvt.rn." #T "x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first)); \
+        return pair;                                                                    \
+    }
+#else
+#define FT_PACK_TWO(T) \
+    FT_INLINE u32 ft_pack_two_##T(f32 first, f32 second) { return ft_pack_##T(first) | (u32)ft_pack_##T(second) << 16; }
+#endif
+
+FT_PACK_TWO(f16)
+FT_PACK_TWO(bf16)
+
 #define FT_MEMORY(T, E)                                               \
     FT_INLINE T ft_load_##T(const E *p) { return ft_unpack_##T(*p); } \
     FT_INLINE void ft_store_##T(E *p, T x) { *p = ft_pack_##T(x); }
@@ -244,8 +306,7 @@ FT_INLINE f32 ft_sticky(f64 x) {
     X(f32, i64, FT_SATURATED(i64, 0x1p63f, INT64_MAX))                              \
     X(f32, b32, -(x != 0)) X(i32, b32, -(x != 0)) X(i64, b32, -(x != 0))            \
     X(b32, f32, x ? 1.0f : 0.0f) X(b32, i32, x & 1) X(b32, i64, x & 1)              \
-    X(f32, f16, ft_unpack_f16(ft_pack_f16(x))) X(f16, f32, x)                       \
-    X(f32, bf16, ft_unpack_bf16(ft_pack_bf16(x))) X(bf16, f32, x)                  \
+    X(f16, f32, x) X(bf16, f32, x)                                                  \
     X(i32, u8, (uint8_t)x) X(u8, i32, x) X(i32, u16, (uint16_t)x) X(u16, i32, x)    \
     X(i32, i8, (int8_t)x) X(i8, i32, x) X(i32, i16, (int16_t)x) X(i16, i32, x)      \
     X(i64, u32, (u32)x) X(u32, i64, x) X(i64, u64, (u64)x) X(u64, i64, (i64)x)      \
@@ -259,6 +320,8 @@ FT_INLINE f32 ft_sticky(f64 x) {
 #define FT_CAST(From, To, result) \
     FT_INLINE To ft_cast_##From##_##To(From x) { return result; }
 
+FT_CAST(f32, f16, ft_unpack_f16(ft_pack_f16(x)))
+FT_CAST(f32, bf16, ft_unpack_bf16(ft_pack_bf16(x)))
 FT_EACH_CAST(FT_CAST)
 
 /* Teams: `team` consecutive threads, a constant power of two. One that is larger than a warp is the whole
@@ -295,10 +358,10 @@ FT_INLINE void ft_barrier(int team) {
 
 FT_EACH_TYPE(FT_TEAM)
 
-/* The block's dynamic shared memory. Plain C++ cannot declare it, so whatever runs the kernel must. */
+/* The block's dynamic shared memory, aligned for swizzled tiles. Plain C++ cannot declare it, so whatever runs the kernel must. */
 #ifdef __CUDACC__
 FT_INLINE char *ft_shared_memory() {
-    extern __shared__ __align__(16) char ft_dynamic_shared[];
+    extern __shared__ __align__(1024) char ft_dynamic_shared[];
     return ft_dynamic_shared;
 }
 #endif
@@ -311,6 +374,7 @@ namespace ft_lanes4 {
 #define FT_LANES 4
 #include "ft_cuda_lanes.h"
 #include "ft_cuda_fragments.h"
+#include "ft_cuda_warpgroups.h"
 #undef FT_LANES
 }
 

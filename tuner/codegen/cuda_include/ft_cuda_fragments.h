@@ -25,12 +25,29 @@ FT_INLINE vu32 ft_load_fragment_transposed(const uint16_t *run) {
     return fragment;
 }
 
-#define FT_FRAGMENT(T)                                                                                     \
-    FT_INLINE u32 ft_pair_##T(v##T line, int n) {                                                          \
-        return ft_pack_##T(line.at[2 * n]) | (u32)ft_pack_##T(line.at[2 * n + 1]) << 16;                   \
-    }                                                                                                      \
-    FT_INLINE vu32 ft_fragment_v##T(v##T upper, v##T lower)                                                \
-        FT_LANEWISE(vu32, ft_pair_##T(lane % 2 ? lower : upper, lane / 2))
+/* Member m of a quad gets pair m of each member, in their order. */
+FT_INLINE void ft_transpose_in_quad(u32 (&pairs)[4]) {
+    _Pragma("unroll") for (int bit = 1; bit < 4; bit *= 2) {
+        const bool is_later = threadIdx.x & bit;
+        _Pragma("unroll") for (int n = 0; n < 4; n++) {
+            if (n & bit) continue;
+            const u32 taken = __shfl_xor_sync(~0u, is_later ? pairs[n] : pairs[n | bit], bit);
+            pairs[n] = is_later ? taken : pairs[n], pairs[n | bit] = is_later ? pairs[n | bit] : taken;
+        }
+    }
+}
+
+/* The store takes a line's vectors of two neighbouring fragments. Member m writes their columns from 8m on, to `p`. */
+#define FT_FRAGMENT(T)                                                                                          \
+    FT_INLINE u32 ft_pair_##T(v##T line, int n) { return ft_pack_two_##T(line.at[2 * n], line.at[2 * n + 1]); } \
+    FT_INLINE vu32 ft_fragment_v##T(v##T upper, v##T lower)                                                     \
+        FT_LANEWISE(vu32, ft_pair_##T(lane % 2 ? lower : upper, lane / 2))                                      \
+    FT_INLINE void ft_store_exchanged_v##T##_v##T##_b32(uint16_t *p, b32 is_needed, v##T first, v##T second) {  \
+        ft_packet<u32, 4> packet;                                                                               \
+        FT_EACH_LANE packet.at[lane] = ft_pair_##T(lane < 2 ? first : second, lane % 2);                        \
+        ft_transpose_in_quad(packet.at);                                                                        \
+        if (is_needed) *(ft_packet<u32, 4> *)p = packet;                                                        \
+    }
 
 FT_FRAGMENT(f16)
 FT_FRAGMENT(bf16)
@@ -67,6 +84,31 @@ FT_INLINE void ft_mma_tf32(vf32 &upper, vf32 &lower, vf32 left_upper, vf32 left_
             FT_ADD_TO_PAIR(n, ft_ptx_mma_tf32, rows, columns)
         }
     }
+}
+
+/* What tensor cores cut off a float, or NaN if that is not finite. They take subnormals, so none is flushed. */
+FT_INLINE f32 ft_rest(f32 x) {
+    const f32 kept = __uint_as_float(__float_as_uint(x) & 0xffffe000);
+#ifdef __CUDA_ARCH__
+    asm("sub.rn.f32 %0, %1, %2;" : "=f"(x) : "f"(x), "f"(kept));
+    return x;
+#else
+    return x - kept;
+#endif
+}
+FT_INLINE vf32 ft_rest(vf32 x) FT_LANEWISE(vf32, ft_rest(x.at[lane]))
+
+/* Whole floats, as three products of their parts. Tensor cores round toward zero, so they add up only these 16 terms. */
+FT_INLINE void ft_mma_float32(vf32 &upper, vf32 &lower, vf32 a, vf32 b, vf32 c, vf32 d) {
+    const vf32 zero = ft_splat_vf32(0);
+    a = a + zero, b = b + zero, c = c + zero, d = d + zero; /* a quiet NaN stays one when it is cut */
+    vf32 own[2] = {zero, zero};
+    ft_mma_tf32(own[0], own[1], ft_rest(a), ft_rest(b), c, d);
+    ft_mma_tf32(own[0], own[1], a, b, ft_rest(c), ft_rest(d));
+    /* Where these give NaN, the last product gives the infinity or the NaN that is due. */
+    FT_EACH_LANE for (vf32 &each : own) each.at[lane] = fmaxf(each.at[lane], -0x1.fffffep127f);
+    ft_mma_tf32(own[0], own[1], a, b, c, d);
+    upper = upper + own[0], lower = lower + own[1];
 }
 
 /* Multiply-adds: `sums` takes in four terms of a row, times a square of the right operand. */

@@ -102,6 +102,14 @@ FT_VECTOR_COMPARISONS(f32)
 
 FT_EACH_CAST(FT_VECTOR_CAST)
 
+/* One instruction rounds two lanes. */
+#define FT_VECTOR_ROUNDING(T)                  \
+    FT_INLINE v##T ft_cast_vf32_v##T(vf32 x) \
+        FT_LANEWISE(v##T, ft_unpack_##T(ft_pack_two_##T(x.at[lane & ~1], x.at[lane | 1]) >> lane % 2 * 16))
+
+FT_VECTOR_ROUNDING(f16)
+FT_VECTOR_ROUNDING(bf16)
+
 /* Memory. `n`, a constant from 1 to FT_LANES, counts the active leading lanes. The others load as 0, and
  * their memory is never touched. */
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from math import ceil, prod
+from math import ceil, gcd, prod
 
-from tuner.graph.expr import Apply, Expr, Load, all_of, const, load, select, within
+from tuner.graph.expr import Apply, Expr, Load, Position, all_of, apply, const, load, lookup, select, within
 from tuner.graph.index import Axis, Clamp, Index, as_index
 from tuner.graph.node import Node, find, rewrite, substitute
 from tuner.graph.stage import Stage
@@ -15,6 +15,8 @@ from tuner.lowering.lanes import lane_axis, lane_of
 
 _COPY_BYTES = (16, 8, 4)
 """What an asynchronous copy can move."""
+_PIECE, _ALL_BANKS = 16, 128
+"""In bytes. Copies are several times slower to a place that is not aligned as their source is, within the second."""
 _MOST_GROWTH = 4
 """Of a constant that is packed. Windows that overlap make the copy larger."""
 TRUE = const(True, DType.BOOL)
@@ -126,14 +128,22 @@ class SharedTile:
     terms: int
     in_pairs: bool
     """Whether its readers' vectors are pairs of elements."""
+    swizzled: bool
+    """If so, it is cut into panels of short runs, and the pieces of a run change places by the run's number."""
 
     @property
-    def pitch(self) -> int:
-        """Runs are padded, so that those which a warp reads at once lie in different banks."""
+    def run_bytes(self) -> int:
+        """From one run to the next. Those that a warp reads at once must lie in different banks."""
         dtype, (_, along) = self.operand.value.dtype, self._oriented(self.lines, self.terms)
+        if self.swizzled:
+            return gcd(along * dtype.size, _ALL_BANKS)
         # Half a warp at a time reads pairs of floats: 32 bytes from each of four runs.
         is_wide = self.in_pairs and self.is_along_terms and not dtype.is_half
-        return along + (32 if is_wide else 16) // dtype.size
+        return along * dtype.size + (32 if is_wide else 16)
+
+    @property
+    def panel_bytes(self) -> int:
+        return self._oriented(self.lines, self.terms)[0] * self.run_bytes
 
     @property
     def is_along_terms(self) -> bool:
@@ -141,7 +151,7 @@ class SharedTile:
 
     @property
     def elements(self) -> int:
-        return self._oriented(self.lines, self.terms)[0] * self.pitch
+        return self.lines * self.terms if self.swizzled else self.panel_bytes // self.operand.value.dtype.size
 
     @property
     def formulas(self) -> tuple[Node, ...]:
@@ -149,7 +159,16 @@ class SharedTile:
 
     def offset(self, line: Index, term: Index) -> Index:
         across, along = (line, term) if self.is_along_terms else (term, line)
-        return across * self.pitch + along
+        size, run_bytes = self.operand.value.dtype.size, self.run_bytes
+        run, panel = run_bytes // size, self.panel_bytes // size
+        if not self.swizzled:
+            return across * run + along
+        # A quad reads 32 bytes of a run of floats at once, or one float from every other run.
+        is_wide = self.in_pairs and not self.operand.value.dtype.is_half
+        piece, alike = (2 if is_wide else 1) * _PIECE // size, _ALL_BANKS // run_bytes
+        alike, pieces = 2 if is_wide and not self.is_along_terms else alike, run // piece
+        place = _xor(along // piece % pieces, across // alike % pieces, pieces)
+        return along // run * panel + across * run + place * piece + along % piece
 
     @property
     def cells(self) -> int:
@@ -186,6 +205,13 @@ def in_memory_order(value: Expr, axes: Sequence[Axis]) -> list[Axis]:
     sources = [read for read in find(Load, value) if not read.free.isdisjoint(axes)]
     largest = max(sources, key=lambda read: read.tensor.elements, default=None)
     return sorted(axes, key=lambda axis: -_first_step(largest.offset, axis) if largest else 0)
+
+
+def _xor(a: Index, b: Index, count: int) -> Index:
+    """Of two numbers below `count`."""
+    if b.within(0, 0):
+        return a
+    return lookup(apply("xor", Position(a, DType.INT32), Position(b, DType.INT32)), count - 1)
 
 
 def _lanes(width: int) -> Index:

@@ -10,11 +10,13 @@ from tuner.graph.index import Axis, Index, as_index
 from tuner.graph.node import find, substitute
 from tuner.loops.statements import Address, For, Scratch, Statement, Write
 from tuner.lowering.fragments.operands import Cell, SharedTile, as_copy
-from tuner.lowering.lanes import separate_lanes
+from tuner.lowering.lanes import lane_of, separate_lanes
 from tuner.lowering.values import Values
 
 _MOST_UNROLLED, _IN_A_GROUP = 16, 8
 """Of a thread's cells of one tile. More would spill, so a loop takes them in groups, and stores each group at once."""
+_SWIZZLE_PERIOD = 1024
+"""In bytes. Every array takes a multiple, and so starts at one."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,12 @@ class Staged:
         return self.start + self.tile.offset(line, term)
 
     def read(self, values: Values, line: Index, term: Index) -> Expr:
-        return values.current(values.read(self.array, self.offset(line, term), self.tile.operand.value.dtype))
+        tile, dtype, offset = self.tile, self.tile.operand.value.dtype, self.offset(line, term)
+        if tile.swizzled and tile.in_pairs and (lane := lane_of(term if tile.is_along_terms else line)):
+            first, second = (values.scalar_index(substitute(offset, {lane: as_index(n)})) for n in (0, 2))
+            pairs = Address(self.array, first), second - first, lane.extent
+            return values.current(values.let(dtype, True, "load_pairs", *pairs))
+        return values.current(values.read(self.array, offset, dtype))
 
 
 @dataclass
@@ -41,6 +48,7 @@ class Pipeline:
     thread: Axis
     buffers: int
     """With one, a step waits for its own fill."""
+    feeds_groups: bool
     _arrays: dict[SharedTile, str] = field(default_factory=dict)
 
     @property
@@ -62,7 +70,9 @@ class Pipeline:
         if self.is_empty:
             return tuple(body)
         for tile, array in self._arrays.items():
-            values.add(Scratch(array, tile.operand.value.dtype, tile.elements * self.buffers, "shared"))
+            dtype = tile.operand.value.dtype
+            grain = _SWIZZLE_PERIOD // dtype.size
+            values.add(Scratch(array, dtype, ceil(tile.elements * self.buffers / grain) * grain, "shared"))
         if ahead:
             values.add(barrier)  # for the last readers of this memory
             for step in range(ahead):
@@ -73,11 +83,19 @@ class Pipeline:
                 values.add(barrier)
                 self._finish(self._begin(self.counter))
             values.add(Write("wait_for_copies", (max(ahead - 1, 0),)))
+            if self.feeds_groups:
+                values.add(Write("release_tiles", ()))
             values.add(barrier)
+            ready = len(fills)
             loaded = self._begin(self.counter + ahead) if ahead else []
             begun = len(fills)
             self._finish(loaded)
-        return *fills[:begun], *body, *fills[begun:]
+        # Tensor cores that run by themselves are given their work first.
+        waits = (
+            n for n, each in enumerate(body) if isinstance(each, Write) and each.op == "wait_for_products"
+        )
+        started = next(waits, 0)
+        return *fills[:ready], *body[:started], *fills[ready:begun], *body[started:], *fills[begun:]
 
     def drain(self) -> None:
         """After the loop: its last steps began copies of zeros, which must land before the memory has another use."""

@@ -1,12 +1,13 @@
 """What multiplies fragments: tensor cores, or the ordinary multiply-add units."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 from tuner.graph.expr import Apply, Const, Expr, apply, const, select
 from tuner.graph.index import Index
 from tuner.graph.tensor import DType
+from tuner.loops.schedule import WarpTiling
 from tuner.loops.statements import Address, Register, Write
 from tuner.lowering.fragments.matrices import Matrices
 from tuner.lowering.fragments.pipeline import Staged
@@ -14,7 +15,8 @@ from tuner.lowering.fragments.spans import LANES, QUAD, QUADS, Span, Thread
 from tuner.lowering.values import Value, Values
 from tuner.target.device import WARP, Device
 
-_FIRST_CAPABILITY = {"float16": 75, "bfloat16": 80, "tf32": 80}
+HALVES = frozenset(["float16", "bfloat16"])
+_FIRST_CAPABILITY = {"float16": 75, "bfloat16": 80, "tf32": 80, "float32": 80}
 """Whose tensor cores take each type."""
 
 
@@ -38,28 +40,32 @@ class Step:
         return staged.read(self.values, line, self.first + term)
 
 
-class Unit(Protocol):
-    @property
-    def operands(self) -> str | None:
-        """Their type on tensor cores."""
-
-    def multiply(self, step: Step) -> None: ...
-
-
 @dataclass(frozen=True)
-class TensorCores:
-    operands: str
+class Unit(ABC):
+    operands: str | None = None
+    """Their type on tensor cores."""
 
+    @abstractmethod
     def multiply(self, step: Step) -> None:
-        if isinstance(step.left, Staged):
-            lefts = [self._load(step, step.left, first) for first in step.rows.fragments]
-        else:
-            lefts = [self._pack(step.values, step.left[n : n + 2]) for n in range(0, len(step.left), 2)]
+        """The accumulators hold the result after `finish`."""
+
+    def finish(self, values: Values, accumulators: Collection[Register]) -> None:
+        return
+
+
+class TensorCores(Unit):
+    def multiply(self, step: Step) -> None:
+        lefts = self._lefts(step)
         for column, first in enumerate(step.columns.fragments):
             right = self._load(step, step.right, first)
             for number, left in enumerate(lefts):
                 halves = (step.accumulators[2 * number + half, column] for half in (0, 1))
                 step.values.add(Write(f"mma_{self.operands}", (*halves, *left, *right)))
+
+    def _lefts(self, step: Step) -> list[list[Value]]:
+        if isinstance(step.left, Staged):
+            return [self._load(step, step.left, first) for first in step.rows.fragments]
+        return [self._pack(step.values, step.left[n : n + 2]) for n in range(0, len(step.left), 2)]
 
     def _load(self, step: Step, staged: Staged, first: Index) -> list[Value]:
         thread, tile = step.thread, staged.tile
@@ -78,17 +84,36 @@ class TensorCores:
         ]
 
     def _pack(self, values: Values, halves: Sequence[Expr]) -> list[Value]:
-        if self.operands == "tf32":
-            return [values.of(apply("tf32", half), vector=True) for half in halves]
+        if self.operands not in HALVES:
+            return [
+                values.of(apply("tf32", x) if self.operands == "tf32" else x, vector=True) for x in halves
+            ]
         return [
             values.let(DType.UINT32, True, "fragment", *(values.of(half, vector=True) for half in halves))
         ]
 
 
-@dataclass(frozen=True)
-class MultiplyAdds:
-    operands: None = None
+class WarpGroups(TensorCores):
+    """One instruction takes a power of two of fragments, and reads their right operands from the tile itself."""
 
+    def multiply(self, step: Step) -> None:
+        values, right, tile = step.values, step.right, step.right.tile
+        layout = tile.run_bytes, tile.panel_bytes, int(not tile.is_along_terms)
+        for number, left in enumerate(self._lefts(step)):
+            first, fragments = 0, step.columns.fragments
+            while first < len(fragments):
+                end = first + (1 << (len(fragments) - first).bit_length() - 1)
+                start = Address(right.array, values.scalar_index(right.offset(fragments[first], step.first)))
+                sums = (step.accumulators[2 * number + half, n] for n in range(first, end) for half in (0, 1))
+                values.add(Write(f"group_mma_{self.operands}", (start, *layout, *left, *sums)))
+                first = end
+
+    def finish(self, values: Values, accumulators: Collection[Register]) -> None:
+        values.add(Write("commit_products", ()))
+        values.add(Write("wait_for_products", tuple(accumulators)))
+
+
+class MultiplyAdds(Unit):
     def multiply(self, step: Step) -> None:
         """Takes the terms that each member of a quad would hold in turn, as outer products."""
         values, thread, is_along_terms = step.values, step.thread, step.right.tile.is_along_terms
@@ -112,15 +137,17 @@ class MultiplyAdds:
                     values.add(Write(op, (step.accumulators[row, column], left, *square)))
 
 
-def unit_for(factors: Sequence[Expr], tensor_cores: Collection[str]) -> Unit:
-    """`tensor_cores` are the types of operands that may use them."""
-    operands = operand_type(factors)
-    return TensorCores(operands) if operands and operands in tensor_cores else MultiplyAdds()
+def unit_for(factors: Sequence[Expr], tiling: WarpTiling) -> Unit:
+    if (operands := operand_type(factors)) not in tiling.tensor_cores:
+        return MultiplyAdds()
+    return WarpGroups(operands) if tiling.in_groups and operands in HALVES else TensorCores(operands)
 
 
-def tensor_cores_for(matrices: Matrices, device: Device) -> tuple[str, ...]:
-    """The types of its operands that the device's tensor cores take."""
-    types = {operand_type(factors) for factors in matrices.products.values()}
+def tensor_cores_for(matrices: Matrices, device: Device, *, splits: bool = False) -> tuple[str, ...]:
+    """The types of its operands that the device's tensor cores take: float32 only if it may be split in two."""
+    types = {operand_type(factors) for factors in matrices.products.values()} - {
+        None if splits else "float32"
+    }
     return tuple(
         name for name, first in _FIRST_CAPABILITY.items() if name in types and device.capability >= first
     )
@@ -131,7 +158,7 @@ def operand_type(factors: Sequence[Expr]) -> str | None:
     if all(isinstance(factor, Apply) and factor.op == "tf32" for factor in factors):
         return "tf32"
     dtype, *others = {narrowed(factor).dtype for factor in factors}
-    return str(dtype) if dtype.is_half and not others else None
+    return None if others else str(dtype)
 
 
 def stored(factor: Expr, unit: Unit) -> Expr:

@@ -58,7 +58,7 @@ def block_long_sums(matrices: Matrices, tiling: WarpTiling) -> Matrices:
     """Afterwards no accumulator of a product is rounded so often that it shows."""
     longest: dict[tuple[Loop, ...], int] = {}
     for product, factors in matrices.products.items():
-        is_plain = unit_for(factors, tiling.tensor_cores).operands is None
+        is_plain = unit_for(factors, tiling).operands is None
         run = reductions.LONGEST_RUN * (1 if is_plain else _LONGER_ON_TENSOR_CORES)
         longest[product.loops] = min(run, longest.get(product.loops, run))
 

@@ -19,7 +19,7 @@ from tuner.graph.reduction import Loop, Reduce
 from tuner.graph.tensor import DType
 from tuner.loops.nests import Store
 from tuner.loops.schedule import WarpTiling
-from tuner.loops.statements import Assign, For, Parallel, Register
+from tuner.loops.statements import Address, Assign, For, Parallel, Register, Write
 from tuner.lowering.fragments.matrices import Matrices
 from tuner.lowering.fragments.operands import Operand, Packing, SharedTile
 from tuner.lowering.fragments.pipeline import Pipeline, Staged
@@ -36,6 +36,8 @@ _MOST_UNROLLED_STEPS = 2
 """Of multiply-adds on 16 terms. Each is up to a thousand instructions, which are slow to compile."""
 _MOST_READ_AHEAD = 48 << 10
 """Bytes of shared memory, for a matrix that is no operand."""
+_RUN = 8
+"""Halves that a thread stores at once."""
 
 Point = tuple[int, int]
 """The number of one of a thread's rows, and of a vector in it."""
@@ -73,13 +75,41 @@ class FragmentWriter:
         places = self._places(columns)
         # All the threads of a row hold the values that have no column.
         is_first = within(columns.start + columns.own_start + self.thread.member, 0, 0)
-        for point, formulas in self._at([store.value for store in stores], columns).items():
-            at, is_row, is_column = places[point]
-            for store, value in zip(stores, formulas, strict=True):
+        results = self._at([store.value for store in stores], columns)
+        for (row, vector), formulas in results.items():
+            at, is_row, is_column = places[row, vector]
+            for number, (store, value) in enumerate(zip(stores, formulas, strict=True)):
                 has_columns = columns.axis in store.offset.free
-                if has_columns or point[1] == 0:
+                if self._is_exchanged(store):
+                    if vector % 2:
+                        both = results[row, vector - 1][number], value
+                        self._store_exchanged(store, both, vector - 1, at, is_row)
+                elif has_columns or vector == 0:
                     exists = all_of([is_row, is_column if has_columns else is_first])
                     self.values.write_where(exists, store.tensor.name, substitute(store.offset, at), value)
+
+    def _is_exchanged(self, store: Store) -> bool:
+        """A thread's halves lie in pairs. Stored as they are, they would fill only half of each sector."""
+        column = self.columns.axis
+        is_aligned = column.extent % _RUN == 0 and ((store.offset - column) % _RUN).within(0, 0)
+        is_in_pairs = self.thread.in_pairs and store.tensor.dtype.is_half
+        return (
+            is_in_pairs
+            and is_aligned
+            and store.offset.stride(column) == 1
+            and len(self.columns.fragments) % 2 == 0
+        )
+
+    def _store_exchanged(
+        self, store: Store, both: Sequence[Expr], fragment: int, at: dict[Node, Node], is_row: Expr
+    ) -> None:
+        """Of two fragments, from that one on. A quad's threads exchange their values, so that each has one run."""
+        values, columns = self.values, self.columns
+        first = columns.start + columns.fragments[fragment]
+        run, exists = clamped(first // _RUN + self.thread.member, columns.axis.extent // _RUN)
+        offset = values.scalar_index(substitute(store.offset, at | {columns.axis: run * _RUN}))
+        arguments = values.of(all_of([is_row, exists])), *(values.of(each, vector=True) for each in both)
+        values.add(Write("store_exchanged", (Address(store.tensor.name, offset), *arguments)))
 
     def _places(self, columns: Span) -> dict[Point, tuple[dict[Node, Node], Expr, Expr]]:
         """For each point: its position, which is clamped, and whether its row and its columns exist."""
@@ -165,7 +195,7 @@ class FragmentWriter:
         is_inner = len(values.blocks) - 1 > self._depth() or any(find(Reduce, left) for left, _ in factors)
         with self._chunks(loop, _LONGEST_HELD if is_inner else 0) as terms:
             for pair, accumulators in zip(factors, sums, strict=True):
-                unit = unit_for(pair, self.tiling.tensor_cores)
+                unit = unit_for(pair, self.tiling)
                 left, right = (stored(factor, unit) for factor in pair)
                 lefts = self._held(left, terms) if find(Reduce, left) else self._stage(left, self.rows, terms)
                 rights = self._stage(right, columns, terms)
@@ -192,6 +222,7 @@ class FragmentWriter:
                             may_unroll=False,
                         )
                     )
+                unit.finish(values, accumulators.values())
         return [{point: [values.current(total)] for point, total in each.items()} for each in sums]
 
     def _held(self, left: Expr, terms: Span) -> list[list[Expr]]:
@@ -204,8 +235,11 @@ class FragmentWriter:
 
     def _stage(self, value: Expr, lines: Span, terms: Span) -> Staged:
         """In the pipeline of the innermost loop that changes it."""
-        operand = self.packing(Operand.of(value, lines.axis, terms.axis))
-        tile = SharedTile(operand, lines.start, lines.size, terms.start, terms.size, self.thread.in_pairs)
+        operand, layout = (
+            self.packing(Operand.of(value, lines.axis, terms.axis)),
+            (self.thread.in_pairs, self.tiling.swizzled),
+        )
+        tile = SharedTile(operand, lines.start, lines.size, terms.start, terms.size, *layout)
         return self._pipelines[self.values.blocks[self._depth(*tile.formulas)].marker].stage(tile)
 
     def _reduce_rows(self, reductions: Sequence[Reduce], loop: Loop, _: Span) -> list[Fragments]:
@@ -293,7 +327,9 @@ class FragmentWriter:
     @contextmanager
     def _loop(self, counter: Axis, buffers: int, taken: Index | None = None) -> Iterator[None]:
         stop = self.values.scalar_index(taken or as_index(counter.extent))
-        pipeline = self._pipelines[counter] = Pipeline(self.values, counter, self.thread.number, buffers)
+        pipeline = self._pipelines[counter] = Pipeline(
+            self.values, counter, self.thread.number, buffers, self.tiling.in_groups
+        )
         with self.values.inside(counter) as body:
             yield
         sharing: Literal["threads", "serial"] = "threads" if counter is self.thread.number else "serial"

@@ -107,11 +107,14 @@ def mismatch(got: Array, want: Array, slack: Slack | None = None) -> str | None:
 
 def relative_error(got: Array, want: Array) -> float:
     """The L2 distance over the size of `want`, where both are finite."""
-    got, want = (np.asarray(computable(each), float) for each in (got, want))
-    finite = np.isfinite(got) & np.isfinite(want)
-    got, want = got[finite], want[finite]
-    distance, size = (float(np.sqrt(np.square(each).sum())) for each in (got - want, want))
-    return distance / max(size, _SMALLEST_NORMAL)
+    got, want, squares = np.ravel(got), np.ravel(want), np.zeros(2)
+    for part in _chunks(want.size):
+        mine, theirs = (np.asarray(computable(each[part]), float) for each in (got, want))
+        if not (finite := np.isfinite(mine) & np.isfinite(theirs)).all():
+            mine, theirs = mine[finite], theirs[finite]
+        squares += np.square(mine - theirs).sum(), np.square(theirs).sum()
+    distance, size = np.sqrt(squares).tolist()
+    return float(distance / max(size, _SMALLEST_NORMAL))
 
 
 def outside_bounds(got: Array, want: Array, bounds: Array) -> str | None:

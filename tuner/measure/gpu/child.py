@@ -35,21 +35,21 @@ class Server:
 
     def run(self, step: Step, keep: bool) -> dict[str, Any]:
         """Runs once on poisoned memory, and saves the outputs. With `keep`, its inputs stay for later runs."""
-        upload = _uploaded if keep else _uploaded.__wrapped__
-        inputs, constants = (
-            [upload(path) for path in paths] for paths in (step["inputs"], step["constants"])
-        )
-        outputs = [GuardedArray(size, CANARY) for _, size in step["outputs"]]
-        module, plan = _loaded(step["library"])
-        memory = GuardedArray(plan["memory_bytes"], CANARY)
-        launcher = Launcher(module, plan, memory.content, _contents(constants))
-        seconds = _seconds_of(partial(launcher, _contents(inputs), _contents(outputs)))
-        for (path, _), output in zip(step["outputs"], outputs, strict=True):
-            Path(path).write_bytes(output.content.get().data)
-        return {
-            "seconds": seconds,
-            "intact": all(array.is_intact() for array in (*inputs, *constants, *outputs, memory)),
-        }
+        self.prepare(step, keep)
+        self.launch()
+        return self.collect()
+
+    def prepare(self, step: Step, keep: bool) -> None:
+        """`run` in three parts, of which only the second needs the GPU to itself."""
+        self._check = _Check(step, keep)
+
+    def launch(self) -> None:
+        self._check.launch()
+
+    def collect(self) -> dict[str, Any]:
+        answer = self._check.collect()
+        del self._check
+        return answer
 
     def race(
         self,
@@ -70,6 +70,28 @@ class Server:
         ]
         replays[0].warm_up()
         return interleave(lambda entrant, _: replays[entrant].time(), len(entrants), rounds, deadline)
+
+
+class _Check:
+    def __init__(self, step: Step, keep: bool) -> None:
+        upload = _uploaded if keep else _uploaded.__wrapped__
+        self._inputs, self._constants = (
+            [upload(path) for path in paths] for paths in (step["inputs"], step["constants"])
+        )
+        self._outputs = [(Path(path), GuardedArray(size, CANARY)) for path, size in step["outputs"]]
+        self._module, self._plan = _loaded(step["library"])
+        self._memory, self._seconds = GuardedArray(self._plan["memory_bytes"], CANARY), 0.0
+
+    def launch(self) -> None:
+        launcher = Launcher(self._module, self._plan, self._memory.content, _contents(self._constants))
+        outputs = [output.content for _, output in self._outputs]
+        self._seconds = _seconds_of(partial(launcher, _contents(self._inputs), outputs))
+
+    def collect(self) -> dict[str, Any]:
+        for path, output in self._outputs:
+            path.write_bytes(output.content.get().data)
+        arrays = *self._inputs, *self._constants, *(output for _, output in self._outputs), self._memory
+        return {"seconds": self._seconds, "intact": all(array.is_intact() for array in arrays)}
 
 
 class _Buffers:
@@ -174,4 +196,4 @@ def _loaded(library: str) -> tuple[Any, dict[str, Any]]:
 def main(l2_bytes: str) -> None:
     server = Server(int(l2_bytes))
     with cupy.cuda.Stream(non_blocking=True):  # the default stream cannot be captured
-        serve(run=server.run, race=server.race)
+        serve(**{verb: getattr(server, verb) for verb in ("run", "prepare", "launch", "collect", "race")})

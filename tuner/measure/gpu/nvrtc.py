@@ -107,7 +107,8 @@ class NvrtcPool:
 
 
 def cuda_flags_for(device: Device) -> list[str]:
-    return [*FLAGS, *device.flags]
+    """Warpgroups are among the features that a suffix asks for."""
+    return [*FLAGS, *(flag + "a" * device.has_warpgroups for flag in device.flags)]
 
 
 def _read_usage(log: str) -> dict[str, Usage]:
