@@ -6,9 +6,10 @@ import pytest
 from tests.codegen.vector_harness import EACH_TARGET, assert_identical, running, scalar_loop, vector_loop
 from tuner.graph.primitives import PRIMITIVES
 
-ULP_BOUNDS = {"exp": 2.2, "log": 2.3, "tanh": 2.8, "erf": 3.3}  # as docs/numerics.md states them
+# As docs/numerics.md states them.
+ULP_BOUNDS = {"exp": 2.2, "log": 2.3, "tanh": 2.8, "erf": 3.3, "sin": 1.9, "cos": 1.9, "atan": 2.2}
 LIBM_ULPS = 4
-LIBM_UNARY = ["expm1", "log1p", "sin", "cos", "tan", "asin", "acos", "atan"]
+LIBM_UNARY = ["expm1", "log1p", "tan", "asin", "acos"]
 LIBM_UNARY += ["sinh", "cosh", "asinh", "acosh", "atanh"]
 LIBM_BINARY = ["pow", "rem"]
 CONSTANT_POWERS = (2, 0.5, -1)  # which compilers like to rewrite
@@ -21,8 +22,11 @@ EDGES = {  # where a result overflows, turns subnormal, vanishes or saturates, o
     "log": [1, 0.75, 1.5, 1.1754944e-38],
     "tanh": [0.1732868, 8.317766, 8.664340, 9.010913, 10],
     "erf": [0.1328125, 0.4769363, 3.8515625, 3.919206, 4],
+    **{op: [2**-12, 1.5707964, 3.1415927, 252.89821, 505.79642, 52516.434, 2**17] for op in ("sin", "cos")},
+    "atan": [1, -1],
 }
 BUSY_RANGES = {"exp": (-105, 90), "log": (0.25, 4), "tanh": (-10, 10), "erf": (-4.1, 4.1)}
+BUSY_RANGES |= {"sin": (-1000, 1000), "cos": (-1000, 1000), "atan": (-8, 8)}
 
 
 def cases():
@@ -80,7 +84,7 @@ def test_error_is_within_the_stated_bound(program, op):
     x = sweep(op, 2**16 if program.target.emulated else 2**19)
     got = program.map(("vector", op), "f32", x)
     assert_within_ulps(got, op, [x], ULP_BOUNDS[op])
-    if op in ("tanh", "erf"):
+    if op in ("tanh", "erf", "sin", "cos"):
         assert np.nanmax(np.abs(got)) == 1
 
 
@@ -97,6 +101,9 @@ def test_scalar_form_equals_a_lane(program, op):
         ("log", [(1, 0), (0, -np.inf), (-0.0, -np.inf), (-1e-45, np.nan)]),
         ("tanh", [(0, 0), (-0.0, -0.0), (1e-45, 1e-45), (9.5, 1), (np.inf, 1), (-np.inf, -1)]),
         ("erf", [(0, 0), (-0.0, -0.0), (4, 1), (np.inf, 1), (-np.inf, -1)]),
+        ("sin", [(0, 0), (-0.0, -0.0), (1e-45, 1e-45), (np.inf, np.nan)]),
+        ("cos", [(0, 1), (-0.0, 1), (-np.inf, np.nan)]),
+        ("atan", [(0, 0), (-0.0, -0.0), (np.inf, np.pi / 2), (-np.inf, -np.pi / 2)]),
     ],
     ids=list(ULP_BOUNDS),
 )

@@ -122,7 +122,8 @@ def test_so_are_random_layers(seed):
         ("bfloat16", "sm_75", "dot_rows"),
         ("bfloat16", "sm_80", "mma_bfloat16"),
         ("float32 as tf32", "sm_80", "mma_tf32"),
-        ("float32 as bfloat16", "sm_90", "group_mma_bfloat16"),
+        ("float32 as bfloat16", "sm_80", "mma_bfloat16"),
+        ("bfloat16", "sm_90", "group_mma_bfloat16"),
     ],
 )
 def test_a_large_product_takes_the_unit_for_its_type_and_does_not_spill(

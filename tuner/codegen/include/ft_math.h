@@ -1,6 +1,6 @@
 /* Transcendental functions for generated kernels. Define FT_LANES as 4, 8 or 16 first.
  *
- * exp, log, tanh and erf are vector code. Their polynomials are minimax fits, with the coefficients rounded
+ * exp, log, tanh, erf, atan, sin and cos are vector code. Their polynomials are minimax fits, with the coefficients rounded
  * to float one at a time and the rest fitted again. The other functions call libm for each lane.
  */
 #ifndef FT_MATH_H
@@ -14,6 +14,7 @@
 #define FT_INFINITY __builtin_inff()
 #define FT_LN2 0x1.62e43p-1f
 #define FT_LOG2E 0x1.715476p+0f
+#define FT_PI 0x1.921fb6p+1f
 
 /* ln 2 in two parts, the first short enough that its product with an exponent is exact. */
 #define FT_LN2_HIGH 0x1.62e4p-1f
@@ -228,12 +229,31 @@ FT_INLINE vf32 ft_erf_vf32(vf32 x) {
     return (vf32)((vi32)size | ((vi32)x & INT32_MIN));
 }
 
+/* Beyond 1, atan(a) = pi / 2 - atan(1 / a). */
+FT_INLINE vf32 ft_atan_vf32(vf32 x) {
+    const vf32 a = ft_abs_vf32(x);
+    const vb32 is_steep = a > 1;
+    const vf32 r = ft_select_vf32(is_steep, 1 / a, a), square = r * r;
+
+    vf32 p = ft_splat_vf32(0.0029203598f);
+    p = ft_horner(p, square, -0.01636652f);
+    p = ft_horner(p, square, 0.043209426f);
+    p = ft_horner(p, square, -0.075519934f);
+    p = ft_horner(p, square, 0.10665893f);
+    p = ft_horner(p, square, -0.14211024f);
+    p = ft_horner(p, square, 0.19993769f);
+    p = ft_horner(p, square, -0.33333153f);
+    const vf32 angle = ft_fma_vf32(p * square, r, r);
+    return (vf32)((vi32)ft_select_vf32(is_steep, FT_PI / 2 - angle, angle) | ((vi32)x & INT32_MIN));
+}
+
 /* A scalar goes through the vector code, so a value that is computed both ways rounds alike. */
 FT_INLINE f32 ft_exp_f32(f32 x) { return ft_exp_vf32(ft_splat_vf32(x))[0]; }
 FT_INLINE f32 ft_decay_f32(f32 x, f32 scale) { return ft_decay_vf32(ft_splat_vf32(x), ft_splat_vf32(scale))[0]; }
 FT_INLINE f32 ft_log_f32(f32 x) { return ft_log_vf32(ft_splat_vf32(x))[0]; }
 FT_INLINE f32 ft_tanh_f32(f32 x) { return ft_tanh_vf32(ft_splat_vf32(x))[0]; }
 FT_INLINE f32 ft_erf_f32(f32 x) { return ft_erf_vf32(ft_splat_vf32(x))[0]; }
+FT_INLINE f32 ft_atan_f32(f32 x) { return ft_atan_vf32(ft_splat_vf32(x))[0]; }
 
 /* Hides a constant from the compiler, which would otherwise evaluate or rewrite a call of libm by its own
  * means and round it differently from the same call elsewhere. */
@@ -262,16 +282,49 @@ FT_LIBM_BINARY(pow, powf)
 FT_LIBM_BINARY(rem, fmodf)
 FT_LIBM_UNARY(expm1)
 FT_LIBM_UNARY(log1p)
-FT_LIBM_UNARY(sin)
-FT_LIBM_UNARY(cos)
 FT_LIBM_UNARY(tan)
 FT_LIBM_UNARY(asin)
 FT_LIBM_UNARY(acos)
-FT_LIBM_UNARY(atan)
 FT_LIBM_UNARY(sinh)
 FT_LIBM_UNARY(cosh)
 FT_LIBM_UNARY(asinh)
 FT_LIBM_UNARY(acosh)
 FT_LIBM_UNARY(atanh)
+
+#if __FMA__ || __ARM_FEATURE_FMA
+/* sin(a + shift pi), from what is left of that angle after the nearest whole number of half turns. */
+FT_INLINE vf32 ft_reduced_sine(vf32 a, f32 shift) {
+    const vf32 rounded = ft_affine(a, 1 / FT_PI, ft_splat_vf32(shift)) + FT_ROUNDER, n = rounded - FT_ROUNDER - shift;
+    const vf32 r = ft_affine(n, 0x1.ee59dap-49f, ft_affine(n, 0x1.777a5cp-24f, ft_affine(n, -FT_PI, a)));
+    const vf32 square = r * r;
+
+    vf32 p = ft_splat_vf32(2.5977383e-06f);
+    p = ft_horner(p, square, -0.00019806203f);
+    p = ft_horner(p, square, 0.008333025f);
+    p = ft_horner(p, square, -0.16666658f);
+    const vf32 sine = ft_at_least(ft_at_most(ft_fma_vf32(p * square, r, r), ft_splat_vf32(1)), ft_splat_vf32(-1));
+    return (vf32)((vu32)sine ^ (vu32)rounded << 31);
+}
+
+/* Three parts of pi serve up to 2^17. Only the lanes beyond that go to libm, so that no lane's result hangs on another. */
+#define FT_PERIODIC(op, value)                                                           \
+    FT_OUT_OF_LINE vf32 ft_far_##op(vf32 x, vf32 near, vb32 is_far) {                    \
+        for (int lane = 0; lane < FT_LANES; lane++)                                      \
+            if (is_far[lane]) near[lane] = __builtin_##op##f(ft_opaque(x[lane]));        \
+        return near;                                                                     \
+    }                                                                                    \
+    FT_INLINE vf32 ft_##op##_vf32(vf32 x) {                                              \
+        const vf32 a = ft_abs_vf32(x), near = value;                                     \
+        const vb32 is_far = a > 0x1p17f;                                                 \
+        return ft_rarely(ft_any_vb32(is_far)) ? ft_far_##op(x, near, is_far) : near;     \
+    }                                                                                    \
+    FT_INLINE f32 ft_##op##_f32(f32 x) { return ft_##op##_vf32(ft_splat_vf32(x))[0]; }
+
+FT_PERIODIC(sin, (vf32)((vi32)ft_reduced_sine(a, 0) ^ ((vi32)x & INT32_MIN)))
+FT_PERIODIC(cos, ft_select_vf32(a < 0x1p-12f, ft_splat_vf32(1), ft_reduced_sine(a, 0.5f)))
+#else
+FT_LIBM_UNARY(sin)
+FT_LIBM_UNARY(cos)
+#endif
 
 #endif
