@@ -71,7 +71,9 @@ def paired_forms(kernel: Kernel) -> Iterator[tuple[str, Kernel]]:
         if total.weight.tensor in dense
         and not constants.issuperset(x.tensor for x in find(Load, total.other))
     ]
-    tall = [(stage, total) for stage, total in sums if _repays_scaling(total, stage)]
+    tall = [
+        (stage, total) for stage, total in sums if _repays_scaling(total, stage, is_padded=bool(kernel.sizes))
+    ]
     if tall:
         yield PAIRED, _Products(kernel).form(sums if kernel.sizes else tall, _Products.paired)
     if sums and kernel.sizes:
@@ -96,9 +98,10 @@ def _sums_in(stage: Stage) -> list[WeightedSum]:
     ]
 
 
-def _repays_scaling(total: WeightedSum, stage: Stage) -> bool:
-    rows = prod(axis.extent for axis in _rows(total, stage))
-    return rows >= (_FEWEST_ROWS if total.rows[0].extent >= _MANY_COLUMNS else _MANY_ROWS)
+def _repays_scaling(total: WeightedSum, stage: Stage, *, is_padded: bool) -> bool:
+    """A padded kernel is timed at its capacity, and also serves a quarter of that."""
+    is_wide = total.rows[0].extent >= _MANY_COLUMNS and not is_padded
+    return prod(axis.extent for axis in _rows(total, stage)) >= (_FEWEST_ROWS if is_wide else _MANY_ROWS)
 
 
 def _rows(total: WeightedSum, stage: Stage) -> list[Axis]:
