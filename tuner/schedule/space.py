@@ -67,8 +67,9 @@ class Draft:
 class Rules(Protocol):
     """A target's choices, in the order that the passes need them."""
 
-    longest_online_block: int
-    """Of an online softmax, to start from."""
+    @property
+    def longest_online_block(self) -> int:
+        """Of an online softmax, to start from."""
 
     def starts(self) -> list[Forced]: ...
 

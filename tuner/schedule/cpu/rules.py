@@ -20,7 +20,10 @@ from tuner.schedule.tile_space import ScratchBudget
 
 
 class CpuRules(OuterChoices):
-    longest_online_block = 1024
+    @property
+    def longest_online_block(self) -> int:
+        """A padded row as written stops at its length. The short blocks that would too take a quarter longer."""
+        return 0 if self.analysis.kernel.sizes else 1024
 
     def close_calls(self, schedule: Schedule, estimate: Estimate) -> list[Forced]:
         device, calls = self.device, list[Forced]()
