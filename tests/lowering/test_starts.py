@@ -30,7 +30,7 @@ def test_only_short_rows_run_side_by_side(cpu, columns, rows):
         (64, 2, {"serial"}),
         (60_000, 2, {"serial", "static"}),
         (60_000, 1, {"serial"}),
-        (600_000, 2, {"static"}),
+        (600_000, 2, {"dynamic"}),
     ],
 )
 def test_a_kernel_of_a_few_microseconds_starts_with_threads_and_without(cpu, elements, threads, sharing):

@@ -55,7 +55,7 @@ class _C(Printer):
                 "",
             ]
         )
-        values = [*captured, *["{0}"] * len(queues)]
+        values = [*captured, *["{{{0}}}"] * len(queues)]
         yield f"ft_parallel(team, {name}_share, &({name}_closure){{{', '.join(values)}}});"
 
     def loop_head(self, loop: For) -> Iterator[str]:

@@ -25,6 +25,7 @@ from tuner.loops.nests import Each, Store
 
 _FEWEST_ROWS, _MOST_STEPS = 6, 16
 """Of a register tile and its loop, for shorter last steps to repay compiling them."""
+_MOST_SPARE_ROWS = 4
 
 
 def with_limits(loops: Sequence[Loop], limits: Sequence[tuple[Index, Size]]) -> list[Loop]:
@@ -107,7 +108,7 @@ def _taking(loop: Loop, steps: Expr) -> Loop:
 
 
 def _with_short_steps(nest: Each, sizes: Tensor) -> Each:
-    """A product's last rows get a register tile of a third or two thirds of the height, where that holds them."""
+    """A product's last rows get a register tile of part of the height, in quarters or thirds, where that holds them."""
 
     products = products_in(*nest.effects)
 
@@ -132,7 +133,8 @@ def _with_short_steps(nest: Each, sizes: Tensor) -> Each:
         "and", apply("lt", whole * rows, loop.span), apply("le", first + rows, loop.axis.extent)
     )
     left_over, short = select(is_inside, left, 0), []
-    for fewer, most in pairwise([0, ceil(rows / 3), ceil(2 * rows / 3)]):
+    parts = max(ceil(rows / _MOST_SPARE_ROWS), 3)
+    for fewer, most in pairwise(ceil(n * rows / parts) for n in range(parts)):
         row = Axis(f"{loop.axis}_{most}", most)
         is_taken = cast(
             apply("and", apply("lt", fewer, left_over), apply("le", left_over, most)), sizes.dtype

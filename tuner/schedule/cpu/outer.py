@@ -160,6 +160,9 @@ class OuterChoices:
             default = (
                 self._tiles[vector].unroll_of(axis) if vector else min(self._tiles[None].unroll_of(axis), 4)
             )
+            if vector and axis is self._tiles[vector].row_axis and axis in self._tasks.varying:
+                # What divides the capacity evenly matters less than few passes over the weights at all lengths.
+                default = self._tiles[vector].most_rows if self.analysis.kernel.weights else default
             options = unrolls_near(default, axis, self.device.lanes if axis.name == vector else 1)
         elif axis.name == vector and (columns := [r for r in self.analysis.reductions if axis in r.free]):
             # Wide steps make a reduction down columns read whole runs of each row.

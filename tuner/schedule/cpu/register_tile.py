@@ -41,6 +41,8 @@ class RegisterTile:
     row_axis: Axis | None
     rows: int
     slots: float
+    most_rows: int
+    """That the registers have room for, beside so many columns."""
 
     def unroll_of(self, axis: Axis) -> int:
         return self.columns if axis is self.vector else self.rows if axis is self.row_axis else 1
@@ -114,7 +116,8 @@ class _Count:
         widest = 16 if any(find(Lookup, read) and self.vector in read.indices for read in self.weights) else 8
         grids = [(columns, rows) for columns in range(1, min(self.steps, widest) + 1) for rows in heights]
         slots, (columns, rows) = min((self._slots(*grid), grid) for grid in grids)
-        return RegisterTile(self.vector, columns, self.rows, rows, slots)
+        most = max((n for n in heights if self.tile_slots(columns, n) < inf), default=rows)
+        return RegisterTile(self.vector, columns, self.rows, rows, slots, most)
 
     def _slots(self, columns: int, rows: int) -> float:
         """Of the whole nest. Each accumulator, and each kind of tail, is more code to compile."""

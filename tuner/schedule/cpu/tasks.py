@@ -61,14 +61,14 @@ class TaskChoices:
         defaults, lanes = self._default_blocks(schedule), self.device.lanes
         blocks = {a: choose.block(a, schedule, lanes, defaults.get(a)) for a in self._divisible(schedule)}
         # Two halves of a varying axis would be even only at its capacity.
-        for axis in self._varying.intersection(blocks) if sharing != "serial" else ():
+        for axis in self.varying.intersection(blocks) if sharing != "serial" else ():
             if blocks[axis] < axis.extent:
                 steps = max(self._steps(axis, schedule) // _FEWEST_VARYING_BLOCKS, 1)
                 blocks[axis] = min(blocks[axis], steps * schedule.steps(axis, lanes).width)
         return schedule.in_blocks(blocks)
 
     @cached_property
-    def _varying(self) -> set[Axis]:
+    def varying(self) -> set[Axis]:
         """The axes of a padded kernel that a run may use only the start of."""
         places = {at for store in self.analysis.stores for at, _ in limits_of(self.analysis.kernel, store)}
         return {axis for axis in self.analysis.axes if axis in places}
@@ -84,17 +84,17 @@ class TaskChoices:
         repeated = max((n for r, n in terms.items() if not r.free.issuperset(columns)), default=0)
         is_cheap = repeated <= _LITTLE * max(terms.values(), default=0)  # none, if it is too large to inline
         threads = self.device.threads
-        is_short = any(axis.extent < _MANY_VARYING_ROWS * threads for axis in self._varying)
+        is_short = any(axis.extent < _MANY_VARYING_ROWS * threads for axis in self.varying)
         is_wanted = is_short or not divides_paired_rows(product, threads)
         return columns if columns and is_cheap and is_wanted else analysis.shared_axes
 
     def _divisible(self, schedule: Schedule) -> list[Axis]:
         """A varying axis of few steps loads threads unevenly at most lengths, which no trial at its capacity shows."""
         analysis, threads = self.analysis, self.device.threads
-        fixed = (self._steps(axis, schedule) for axis in self._shared if axis not in self._varying)
-        if not self._varying or not analysis.contraction or prod(fixed) < 4 * threads:
+        fixed = (self._steps(axis, schedule) for axis in self._shared if axis not in self.varying)
+        if not self.varying or not analysis.contraction or prod(fixed) < 4 * threads:
             return list(analysis.axes)
-        coarse = {a for a in self._varying if self._steps(a, schedule) < _FEWEST_VARYING_BLOCKS * threads}
+        coarse = {a for a in self.varying if self._steps(a, schedule) < _FEWEST_VARYING_BLOCKS * threads}
         return [axis for axis in analysis.axes if axis not in coarse]
 
     def _steps(self, axis: Axis, schedule: Schedule) -> int:
@@ -158,7 +158,7 @@ class TaskChoices:
             self._divisible(schedule),
             key=lambda a: (
                 a not in self._shared,
-                a in self._varying and bool(analysis.contraction),
+                a in self.varying and bool(analysis.contraction),
                 self._interleaves(a),
                 schedule.order.index(a.name),
             ),
