@@ -100,6 +100,11 @@ class Schedule(BaseModel):
         return self.model_dump_json(exclude_defaults=True)
 
     @property
+    def units(self) -> tuple[tuple[str, ...], bool] | None:
+        """What multiplies its fragments, if it has any."""
+        return (self.warps.tensor_cores, self.warps.in_groups) if self.warps else None
+
+    @property
     def splits_floats(self) -> bool:
         """Whether tensor cores take float32 operands in two parts, which is not the computation as written."""
         return self.warps is not None and "float32" in self.warps.tensor_cores

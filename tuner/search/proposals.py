@@ -107,7 +107,8 @@ class Proposals:
             plausible = (draft for ms, draft in ranked if ms < _HOPELESS_ALGEBRA[source] * ranked[0][0])
             families = first_of_each(plausible, lambda draft: family_of(draft.schedule))
             unlike = first_of_each(
-                hopeful, lambda draft: (draft.schedule.rewrites, draft.schedule.vectors[:1])
+                hopeful,
+                lambda draft: (draft.schedule.rewrites, draft.schedule.vectors[:1], draft.schedule.units),
             )
             # The estimates are least to be trusted between algebras, so each is timed before any is refined.
             starts = [*unlike[:3], *hopeful[:2], *families, *unlike, *hopeful[:3]]

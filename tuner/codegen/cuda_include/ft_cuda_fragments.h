@@ -86,28 +86,34 @@ FT_INLINE void ft_mma_tf32(vf32 &upper, vf32 &lower, vf32 left_upper, vf32 left_
     }
 }
 
-/* What tensor cores cut off a float, or NaN if that is not finite. They take subnormals, so none is flushed. */
-FT_INLINE f32 ft_rest(f32 x) {
-    const f32 kept = __uint_as_float(__float_as_uint(x) & 0xffffe000);
-#ifdef __CUDA_ARCH__
-    asm("sub.rn.f32 %0, %1, %2;" : "=f"(x) : "f"(x), "f"(kept));
-    return x;
+/* A float's first 11 bits, and the rest, which is NaN if the float is not finite. */
+struct ft_parts {
+    vf32 first, rest;
+};
+
+FT_INLINE ft_parts ft_split(vf32 x) {
+    ft_parts parts;
+    FT_EACH_LANE {
+        const f32 whole = x.at[lane] + 0.0f; /* a quiet NaN stays one when it is cut */
+        const f32 first = parts.first.at[lane] = __uint_as_float(__float_as_uint(whole) & 0xffffe000);
+#ifdef __CUDA_ARCH__ /* tensor cores take subnormals, so none is flushed */
+        asm("sub.rn.f32 %0, %1, %2;" : "=f"(parts.rest.at[lane]) : "f"(whole), "f"(first));
 #else
-    return x - kept;
+        parts.rest.at[lane] = whole - first;
 #endif
+    }
+    return parts;
 }
-FT_INLINE vf32 ft_rest(vf32 x) FT_LANEWISE(vf32, ft_rest(x.at[lane]))
 
 /* Whole floats, as three products of their parts. Tensor cores round toward zero, so they add up only these 16 terms. */
-FT_INLINE void ft_mma_float32(vf32 &upper, vf32 &lower, vf32 a, vf32 b, vf32 c, vf32 d) {
-    const vf32 zero = ft_splat_vf32(0);
-    a = a + zero, b = b + zero, c = c + zero, d = d + zero; /* a quiet NaN stays one when it is cut */
-    vf32 own[2] = {zero, zero};
-    ft_mma_tf32(own[0], own[1], ft_rest(a), ft_rest(b), c, d);
-    ft_mma_tf32(own[0], own[1], a, b, ft_rest(c), ft_rest(d));
+FT_INLINE void ft_mma_float32(vf32 &upper, vf32 &lower, vf32 left_upper, vf32 left_lower, vf32 right_upper, vf32 right_lower) {
+    const ft_parts a = ft_split(left_upper), b = ft_split(left_lower), c = ft_split(right_upper), d = ft_split(right_lower);
+    vf32 own[2] = {};
+    ft_mma_tf32(own[0], own[1], a.rest, b.rest, c.first, d.first);
+    ft_mma_tf32(own[0], own[1], a.first, b.first, c.rest, d.rest);
     /* Where these give NaN, the last product gives the infinity or the NaN that is due. */
     FT_EACH_LANE for (vf32 &each : own) each.at[lane] = fmaxf(each.at[lane], -0x1.fffffep127f);
-    ft_mma_tf32(own[0], own[1], a, b, c, d);
+    ft_mma_tf32(own[0], own[1], a.first, b.first, c.first, d.first);
     upper = upper + own[0], lower = lower + own[1];
 }
 

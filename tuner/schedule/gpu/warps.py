@@ -53,9 +53,11 @@ class WarpRules:
 
         whole = matrices.has_whole_rows
         in_groups = fitted(_WHOLE_ROWS_IN_GROUPS if whole else _IN_GROUPS, in_groups=True)
+        usual = _WHOLE_ROWS if whole else _ON_TENSOR_CORES if self._exact else _BLOCKS
         return [
             *(in_groups if self._has_groups else ()),
-            *fitted(_WHOLE_ROWS if whole else _ON_TENSOR_CORES if self._exact else _BLOCKS),
+            *fitted(usual),
+            *(fitted(usual[:2], tensor_cores=self._exact) if self._exact != self._tensor_cores else ()),
         ]
 
     @property
