@@ -38,7 +38,7 @@ MEANINGS = {
     "pad": "Whether the rows of a tile in shared memory are one step further apart, to avoid bank conflicts.",
     "block_threads": "The threads in a block of the GPU's grid.",
     "most_blocks": "The most blocks in the grid. If there are more tasks than teams, each team takes several.",
-    "warps": "For products in registers: a block's rows, columns and terms, its warps, its buffers and tensor cores.",
+    "warps": "For products in registers: a block's rows, columns and terms, its warps, its buffers and its units.",
 }
 _UNKNOWN = "A choice of another version of the code generator."
 _SETS = "vectors", "packed"
