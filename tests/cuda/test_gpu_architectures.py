@@ -48,7 +48,7 @@ def test_the_limits_of_a_nominal_gpu_are_those_of_a_local_one(fake_gpu):
 def test_a_bundle_builds_for_each(nvcc, arch, tmp_path):
     tuner.build(bundles.scaled_rows(), tmp_path, arch=arch)
     subprocess.run(["make", "-C", tmp_path, "example"], check=True)
-    assert f"-arch {arch} ".encode() in (tmp_path / "libmodel.so").read_bytes()
+    assert f"-arch {arch}{'a' * (arch == 'sm_90')} ".encode() in (tmp_path / "libmodel.so").read_bytes()
 
 
 def test_an_older_gpu_runs_a_bundle_unless_it_lacks_an_instruction(fake_gpu, tmp_path, monkeypatch):

@@ -16,7 +16,7 @@ from tuner.lowering.lanes import lane_axis, lane_of
 _COPY_BYTES = (16, 8, 4)
 """What an asynchronous copy can move."""
 _PIECE, _ALL_BANKS = 16, 128
-"""In bytes. Copies are several times slower to a place that is not aligned as their source is, within the second."""
+"""In bytes. A swizzle keeps each 128 bytes of a source together, where copies that scatter them are far slower."""
 _MOST_GROWTH = 4
 """Of a constant that is packed. Windows that overlap make the copy larger."""
 TRUE = const(True, DType.BOOL)
@@ -165,8 +165,8 @@ class SharedTile:
             return across * run + along
         # A quad reads 32 bytes of a run of floats at once, or one float from every other run.
         is_wide = self.in_pairs and not self.operand.value.dtype.is_half
-        piece, alike = (2 if is_wide else 1) * _PIECE // size, _ALL_BANKS // run_bytes
-        alike, pieces = 2 if is_wide and not self.is_along_terms else alike, run // piece
+        piece = (2 if is_wide else 1) * _PIECE // size
+        pieces, alike = run // piece, 2 if is_wide and not self.is_along_terms else _ALL_BANKS // run_bytes
         place = _xor(along // piece % pieces, across // alike % pieces, pieces)
         return along // run * panel + across * run + place * piece + along % piece
 

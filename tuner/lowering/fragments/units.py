@@ -145,9 +145,8 @@ def unit_for(factors: Sequence[Expr], tiling: WarpTiling) -> Unit:
 
 def tensor_cores_for(matrices: Matrices, device: Device, *, splits: bool = False) -> tuple[str, ...]:
     """The types of its operands that the device's tensor cores take: float32 only if it may be split in two."""
-    types = {operand_type(factors) for factors in matrices.products.values()} - {
-        None if splits else "float32"
-    }
+    types = {operand_type(factors) for factors in matrices.products.values()}
+    types -= set() if splits else {"float32"}
     return tuple(
         name for name, first in _FIRST_CAPABILITY.items() if name in types and device.capability >= first
     )

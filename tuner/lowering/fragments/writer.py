@@ -235,10 +235,8 @@ class FragmentWriter:
 
     def _stage(self, value: Expr, lines: Span, terms: Span) -> Staged:
         """In the pipeline of the innermost loop that changes it."""
-        operand, layout = (
-            self.packing(Operand.of(value, lines.axis, terms.axis)),
-            (self.thread.in_pairs, self.tiling.swizzled),
-        )
+        operand = self.packing(Operand.of(value, lines.axis, terms.axis))
+        layout = self.thread.in_pairs, self.tiling.swizzled
         tile = SharedTile(operand, lines.start, lines.size, terms.start, terms.size, *layout)
         return self._pipelines[self.values.blocks[self._depth(*tile.formulas)].marker].stage(tile)
 
