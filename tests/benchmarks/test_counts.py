@@ -10,7 +10,9 @@ from tuner.options import Options
 from tuner.target.gpus import ARCHITECTURES
 
 CONFLICTING = ("inverted_residual",)
-ON_TARGET = [(name, "sm_80") for name in counts.ROWS if name not in CONFLICTING]
+REPEATED = "sparse_csr", "sparse_bsr", "linear_float16"
+"""Their kernels are those of another row, but for an epilogue."""
+ON_TARGET = [(name, "sm_80") for name in counts.ROWS if name not in (*CONFLICTING, *REPEATED)]
 ON_TARGET += [(name, "sm_90") for name, row in counts.ROWS.items() if row.memory_bound]
 
 

@@ -128,12 +128,14 @@ def test_sources_and_charts_are_loaded_on_demand_and_names_stay_text(page, store
     expect(page.locator(".inspector .reason")).to_have_text("reason 12 of op12")
 
     point = page.locator("#roofline .point").first
-    for _ in range(300):  # the last click may yet scroll the page back, and a chart out of sight is not drawn
+    for _ in range(300):  # the last click may yet scroll the page back, away from the chart and the pointer
         page.locator("#roofline").scroll_into_view_if_needed()
         if point.count():
-            break
+            page.mouse.move(0, 0)
+            point.hover(force=True)
         page.wait_for_timeout(200)
-    point.hover(force=True)
+        if page.locator("#roofline .hovertext").count():
+            break
     expect(page.locator("#roofline .hovertext")).to_contain_text(HOSTILE)
     point.click(force=True)
     expect(page.locator("#kernel-0 pre.code")).to_contain_text(HOSTILE)

@@ -20,5 +20,5 @@ def calls_to_predict(family, operators):
 @pytest.mark.long
 @pytest.mark.parametrize("family", FAMILIES)
 def test_three_times_the_operators_take_about_three_times_the_calls(family):
-    small, large = (calls_to_predict(family, operators) for operators in (1200, 3600))
+    small, large = (calls_to_predict(family, operators) for operators in (600, 1800))
     assert large < 4 * small

@@ -144,12 +144,13 @@ def _features(kernel: Kernel, text: str, device: Device) -> Mapping[str, float] 
         schedule = Schedule.model_validate_json(text)
         space = space_of(kernel, device)
         # No feature shows how far ahead weights are asked for, so a start is one at any distance.
-        starts = (
-            replace(s, schedule=s.schedule.with_(weights_ahead=schedule.weights_ahead)) for s in space.starts
-        )
-        draft = next((start for start in starts if start.schedule == schedule), space.replay(schedule))
+        starts = {each.schedule.with_(weights_ahead=schedule.weights_ahead): each for each in space.starts}
+        draft = replace(starts[schedule], schedule=schedule) if schedule in starts else space.replay(schedule)
         if draft.schedule == schedule:
-            return named_features(draft, device)
+            # A start whose tasks are taken over stands for the same loops in even shares.
+            twins = space.drafts([{"sharing": "dynamic"}] * (schedule.sharing == "static"), schedule)
+            is_start = schedule in starts or any(twin.schedule in starts for twin in twins)
+            return named_features(replace(draft, is_start=is_start), device)
     return None
 
 

@@ -10,6 +10,7 @@ from tuner.loops.schedule import Schedule, Unschedulable
 from tuner.lowering.outline import outline
 from tuner.schedule.choices import Chooser, Forced
 from tuner.schedule.cpu.rules import CpuRules
+from tuner.schedule.cpu.tasks import sharings
 from tuner.schedule.kernel_analysis import names
 
 _MOST_BLOCKS = 64
@@ -34,7 +35,9 @@ class BulkRules(CpuRules):
         schedule = Schedule(order=names([filters, *self._pixels, *self.analysis.axes]))
         schedule = schedule.running(vector=filters.name, unroll=unroll)
         if device.threads > 1:
-            schedule = schedule.with_(sharing=choose.field("sharing", ["serial"], "dynamic"))
+            schedule = schedule.with_(
+                sharing=choose.field("sharing", ["serial", *sharings(choose, "dynamic")], "dynamic")
+            )
 
         # Threads divide the pixels, and each reads all weights; or the filters, and each transforms all pixels.
         share = _even_block(filters, panel * device.lanes, device.threads)

@@ -53,7 +53,7 @@ class TaskChoices:
         parts = choose.field("parts", self.part_counts, 1, structural=True)
         # Cores that share a host or differ in kind are often uneven, which a trial may not happen to show.
         default: Sharing = "dynamic" if self.worthwhile >= 4 * threads else "static"
-        options: list[Sharing] = [default, "dynamic"] if threads > 1 else []
+        options = sharings(choose, default) if threads > 1 else []
         if parts > 1:
             return schedule.with_(sharing=choose.field("sharing", options, default), parts=parts)
         sharing = choose.field("sharing", ["serial", *options], default if self.worthwhile > 1 else "serial")
@@ -169,6 +169,15 @@ class TaskChoices:
             blocks[axis] = ceil(steps / tasks) * schedule.steps(axis, self.device.lanes).width
             tasks = ceil(tasks / steps)
         return blocks
+
+
+def sharings(choose: Chooser, default: Sharing) -> list[Sharing]:
+    """A search does not turn from dynamic to static, but a logged schedule replays as it is."""
+    return [
+        default,
+        "dynamic",
+        *([choose.base.sharing] if choose.base and choose.base.sharing == "static" else []),
+    ]
 
 
 def _imbalance(blocks: dict[Axis, int], threads: int) -> float:
