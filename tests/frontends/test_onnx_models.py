@@ -1,8 +1,9 @@
 """Whole ONNX models: text, functions, operators that we lack, limits, and agreement with ONNX Runtime."""
 
+import cProfile
 import os
+import pstats
 import re
-import time
 from itertools import product
 from pathlib import Path
 
@@ -211,7 +212,7 @@ def test_forms_that_the_node_tests_leave_out(opset, statement, constants):
 
 
 def test_reading_grows_linearly():
-    def seconds(layers):
+    def calls(layers):
         """Every layer also reads the input, so that it has many readers."""
         layer = "a{0} = Add(t{0}, x) s{0} = Shape(a{0}) r{0} = Reshape(a{0}, s{0}) t{1} = Softmax(r{0})"
         made = body(
@@ -219,8 +220,8 @@ def test_reading_grows_linearly():
                 ["t0 = Relu(x)", *(layer.format(n, n + 1) for n in range(layers)), f"y = Neg(t{layers})"]
             )
         )
-        start = time.process_time()
-        assert len(Dataflow(read(made)).edges) >= 3 * layers
-        return time.process_time() - start
+        with cProfile.Profile(subcalls=False) as profile:
+            assert len(Dataflow(read(made)).edges) >= 3 * layers
+        return pstats.Stats(profile).total_calls
 
-    assert seconds(600) < 25 * seconds(60)
+    assert calls(300) < 6 * calls(60)
