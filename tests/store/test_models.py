@@ -50,7 +50,7 @@ def test_the_starter_has_its_data_and_no_kernel_of_the_benchmark():
     assert len(passed) == starter_for("cpu").card.trained_on >= 15_000
     assert {r["feature_version"] for r in passed} == {FEATURE_VERSION}
     # Version 4 added guards, and changed no other schedule. After any further one, measure again.
-    assert (max(r["generator_version"] for r in passed), GENERATOR_VERSION) == (3, 7)
+    assert (max(r["generator_version"] for r in passed), GENERATOR_VERSION) == (3, 8)
     assert DATA.stat().st_size < 10**7
     known = {record["kernel_key"] for record in passed}
     for row in ROWS.values():
