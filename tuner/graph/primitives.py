@@ -88,7 +88,8 @@ OF_PASSES = {
     "even_bytes": Primitive(partial(_every_other_byte, 0), 2),  # signed, as two shorts
     "odd_bytes": Primitive(partial(_every_other_byte, 1)),
     "pack_halves": Primitive(_pack_halves, 2),
-    "max_number": Primitive(np.fmax),  # the second, which is a constant, if the first is NaN
+    "max_number": Primitive(np.fmax),  # the second, which is no NaN, if the first is
+    "min_number": Primitive(np.fmin),
     "truncate": Primitive(np.trunc),  # to a narrow integer, of a float that is clamped to its range
 }
 """Those that no operator uses, but only rewrites and the lowering."""

@@ -11,6 +11,7 @@ from tuner.analysis.roofline import Estimate
 from tuner.analysis.workload import Workload, kernel_work
 from tuner.fusion.kernel import Kernel
 from tuner.fusion.rewrites import Rewrites, family_and_size, forms
+from tuner.fusion.rewrites.max_plus import MAX_PLUS
 from tuner.fusion.rewrites.paired import SCALED, has_scaled_weights
 from tuner.fusion.rewrites.rounded import is_rounded, less_rounding
 from tuner.fusion.rewrites.skipping import SKIPPING
@@ -253,10 +254,13 @@ def _suits(names: Rewrites, form: Kernel, written: Kernel, device: Device) -> bo
         return device.adds_beside_multiplying
     if device.limits:
         gains = not is_rounded(names) or (WORDS not in names and any(map(has_dense_product, written.stages)))
-        return gains and not form.bulk and WIDE_WORDS not in names and SKIPPING not in names
+        return gains and not form.bulk and {WIDE_WORDS, SKIPPING, MAX_PLUS}.isdisjoint(names)
     if is_rounded(names):
         return WORDS in names and device.has("dot_halves")
-    widens = BY_NAME[device.isa].machine == "x86_64" and not device.has("dot_bytes")
+    is_x86 = BY_NAME[device.isa].machine == "x86_64"
+    if MAX_PLUS in names:  # Arm's comparison keeps a NaN by itself
+        return is_x86
+    widens = is_x86 and not device.has("dot_bytes")
     return (WORDS if widens else WIDE_WORDS) not in names
 
 

@@ -277,6 +277,20 @@ FT_INLINE vi32 ft_gather_words_vi64(const void *p, vi64 offsets, int n) {
 }
 #endif
 
+/* Lane i is p[at[i]] if that is among the first `length` words, which fill at most two vectors. No other is read. */
+FT_INLINE vi32 ft_gather_window_words(const ft_word *p, vi32 at, i64 length) {
+#if FT_AVX512 && !__clang__
+    const uint64_t mask = (UINT64_C(1) << length) - 1;
+    return ft_shuffle(__builtin_ia32_loaddqusi512_mask(p, (vi32){0}, (uint16_t)mask),
+                      __builtin_ia32_loaddqusi512_mask(p + FT_LANES, (vi32){0}, (uint16_t)(mask >> FT_LANES)), at);
+#elif FT_AVX2 && !__clang__
+    return ft_shuffle(__builtin_ia32_maskloadd256((const void *)p, ft_iota_vi32() < (i32)length),
+                      __builtin_ia32_maskloadd256((const void *)(p + FT_LANES), ft_iota_vi32() + FT_LANES < (i32)length), at);
+#else
+    return ft_gather_words_vi32(p, at & ((vu32)at < (uint32_t)length), FT_LANES);
+#endif
+}
+
 /* ft_load_bytes zero-extends. ft_store_bytes needs lanes from 0 to 255. */
 #if FT_AVX512
 typedef FT_VECTOR_OF(char, 16) ft_bytes;

@@ -20,17 +20,9 @@ FT_INLINE vi32 ft_encode_vi8(vi32 x) { return x & 0xff; }
 FT_INLINE ft_shorts ft_encode_vu16(vi32 x) { return ft_shorten_words((vu32)x); }
 FT_INLINE ft_shorts ft_encode_vi16(vi32 x) { return ft_shorten_words((vu32)x & 0xffff); }
 
-/* For a `b` that is no NaN, and an `x` in range. */
-FT_INLINE f32 ft_max_number_f32(f32 a, f32 b) { return a > b ? a : b; }
+/* For an `x` in range. */
 FT_INLINE i32 ft_truncate_f32(f32 x) { return (i32)x; }
 FT_INLINE vi32 ft_truncate_vf32(vf32 x) { return __builtin_convertvector(x, vi32); }
-FT_INLINE vf32 ft_max_number_vf32(vf32 a, vf32 b) {
-#if FT_AVX512 || FT_AVX2
-    return ft_at_least(b, a); /* x86 keeps a NaN only in the first */
-#else
-    return ft_select_vf32(a > b, a, b);
-#endif
-}
 
 /* Stores round(x) + zero_point, saturated to uint8. NaN gives 0. */
 FT_INLINE void ft_store_rounded_vf32(uint8_t *p, vf32 x, int zero_point, int n) {

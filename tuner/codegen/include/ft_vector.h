@@ -98,6 +98,19 @@ FT_BITWISE(vb32)
 FT_BITWISE(vi32)
 FT_BITWISE(vi64)
 
+/* For a `b` that is no NaN, which is also the result if `a` is. x86 keeps a NaN only in a bound's first operand. */
+#if FT_AVX512 || FT_AVX2
+#define FT_OF_NUMBERS(bound, beats) ft_##bound(b, a)
+#else
+#define FT_OF_NUMBERS(bound, beats) ft_select_vf32(a beats b, a, b)
+#endif
+#define FT_NUMBER_EXTREMUM(op, bound, beats)                                       \
+    FT_INLINE f32 ft_##op##_number_f32(f32 a, f32 b) { return a beats b ? a : b; } \
+    FT_INLINE vf32 ft_##op##_number_vf32(vf32 a, vf32 b) { return FT_OF_NUMBERS(bound, beats); }
+
+FT_NUMBER_EXTREMUM(max, at_least, >)
+FT_NUMBER_EXTREMUM(min, at_most, <)
+
 #define FT_INTEGER_EXTREMUM(op, beats)                                                                  \
     FT_INLINE i32 ft_##op##_i32(i32 a, i32 b) { return b beats a ? b : a; }                             \
     FT_INLINE i64 ft_##op##_i64(i64 a, i64 b) { return b beats a ? b : a; }                             \
@@ -251,6 +264,11 @@ FT_INLINE vb32 ft_load_strided_vb32(const uint8_t *p, i64 stride, int n) {
 FT_INLINE void ft_store_strided_vb32(uint8_t *p, i64 stride, vb32 v, int n) {
     if (stride == -1) ft_store_vb32(p - (n - 1), ft_reverse(v, n), n);
     else FT_WRITE(lane * stride, v[lane] & 1);
+}
+
+FT_INLINE vi32 ft_gather_window_vi32(const i32 *p, vi32 at, i64 length) { return ft_gather_window_words(p, at, length); }
+FT_INLINE vf32 ft_gather_window_vf32(const f32 *p, vi32 at, i64 length) {
+    return (vf32)ft_gather_window_words((const ft_word *)p, at, length);
 }
 
 /* A scatter writes lanes in order, so the last of several with one offset wins. */

@@ -5,6 +5,7 @@ from functools import lru_cache, partial
 
 from tuner.fusion.kernel import Kernel
 from tuner.fusion.rewrites.fold import folded_forms
+from tuner.fusion.rewrites.max_plus import max_plus_forms
 from tuner.fusion.rewrites.online import online_forms
 from tuner.fusion.rewrites.padded import padded_forms
 from tuner.fusion.rewrites.paired import paired_forms
@@ -40,5 +41,6 @@ def forms(kernel: Kernel) -> dict[Rewrites, Kernel]:
     extend(partial(word_forms, halves=True), is_rounded)
     extend(paired_forms, lambda names: not (is_sparse(names) or is_rounded(names) or is_in_words(names)))
     extend(skipping_forms, lambda names: any(family_and_size(name)[0] == "online" for name in names))
+    extend(max_plus_forms, lambda names: not names)
     # A fold would save Winograd nothing: its results pass through a tile in any case.
     return found | {(name,): new for name, new in winograd_forms(kernel)}

@@ -93,6 +93,9 @@ class _Count:
         terms = [term for product in contraction.products for term in product.terms]
         self.arithmetic = max(sum(map(cost_of, postorder(terms))) / len(contraction.products), 1)
         self.is_paired = any(each.op == "dot_paired" for each in find(Apply, *terms))
+        # Three operands and the sums of a pair; one operand, its sum with the other, and a 1; or one operand.
+        is_max_plus = any(each.reducer.name in ("max", "min") for each in contraction.products)
+        self.passing = 5 if self.is_paired else 3 if is_max_plus else 1
         remainders = find(Mod, *(read for read in self.weights if read.tensor in contraction.constants))
         self.panel = PANEL * any(each.index is vector and each.divisor == PANEL for each in remainders)
         self.products = [self._spread(product.free) for product in contraction.products]
@@ -166,9 +169,8 @@ class _Count:
         held = Counter[str]()
         for read, count in zip(self.weights, loads, strict=True):
             held[read.tensor.name] += count
-        passing = 5 if self.is_paired else 1  # three operands and the sums of a pair, or one operand
         if (
-            accumulators + sum(loads) - max(held.values()) + passing > self.device.registers
+            accumulators + sum(loads) - max(held.values()) + self.passing > self.device.registers
             and columns * rows > 1
         ):
             return inf
