@@ -34,7 +34,7 @@ class Address:
 
 Argument = Register | Const | Index | Address | int
 
-LOADS = frozenset(["load", "load_aligned", "load_pairs", "load_strided", "gather"])
+LOADS = frozenset(["load", "load_aligned", "load_pairs", "load_strided", "gather", "gather_window"])
 STORES = frozenset(
     [
         "store",

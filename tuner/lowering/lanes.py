@@ -1,5 +1,7 @@
 """Vectors as formulas: a value is a vector when it depends on the lane axis."""
 
+from math import inf
+
 import numpy as np
 
 from tuner.graph.expr import Expr, Lookup, Position, Within, apply, cast, const
@@ -21,6 +23,22 @@ def separate_lanes(index: Index) -> tuple[Index, Index]:
     """The part that all lanes share, and the rest."""
     varying = combine(term for term in index.terms if lane_of(term[0]))
     return index - varying, varying
+
+
+def rise_across_lanes(index: Index) -> float:
+    """The most by which the last lane exceeds the first. Infinite unless the index never falls from lane to lane."""
+    return sum(_rise(atom) * factor if factor > 0 else inf for atom, factor in separate_lanes(index)[1].terms)
+
+
+def _rise(atom: Index) -> float:
+    match atom:
+        case Axis(_, active):
+            return active - 1
+        case Clamp(index):
+            return rise_across_lanes(index)
+        case Div(index, divisor):
+            return float(np.ceil(rise_across_lanes(index) / divisor))
+    return inf
 
 
 def fits_32_bits(index: Index) -> bool:

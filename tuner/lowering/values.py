@@ -9,13 +9,21 @@ from itertools import count
 from tuner.fusion.kernel import Kernel
 from tuner.graph.expr import Apply, Case, Const, Expr, Load, Lookup, Position, Within, apply
 from tuner.graph.index import Axis, Index, as_index
-from tuner.graph.node import Node, node, postorder, replace
+from tuner.graph.node import Node, node, postorder, replace, substitute
 from tuner.graph.tensor import DType
 from tuner.loops.memory import lay_out
 from tuner.loops.nests import Fetch, OneArray, Prefetching, Request, Tile
 from tuner.loops.schedule import Schedule, Unschedulable
 from tuner.loops.statements import Address, Argument, Branch, Let, Register, Routine, Statement, Write
-from tuner.lowering.lanes import as_vector, as_vector_test, fits_32_bits, lane_axis, lane_of, separate_lanes
+from tuner.lowering.lanes import (
+    as_vector,
+    as_vector_test,
+    fits_32_bits,
+    lane_axis,
+    lane_of,
+    rise_across_lanes,
+    separate_lanes,
+)
 from tuner.lowering.saturation import before_rounding
 from tuner.target.device import CACHE_LINE
 
@@ -240,8 +248,23 @@ class Values:
         raise TypeError(f"cannot compute {formula}")
 
     def read(self, buffer: str, offset: Index, dtype: DType) -> Register:
+        if dtype in (DType.FLOAT32, DType.INT32) and (window := self._window(buffer, offset)):
+            return self.let(dtype, True, "gather_window", *window)
         form, place, active = self._access(buffer, offset)
         return self.let(dtype, bool(active), form if form == "gather" else f"load{form}", *place, *active)
+
+    def _window(self, buffer: str, offset: Index) -> list[Argument]:
+        """If uneven lanes lie within two vectors, as at a border: the first, each one's place, and their length."""
+        lane = lane_of(offset)
+        if self._on_gpu or lane is None or offset.stride(lane) is not None:
+            return []
+        if rise_across_lanes(offset) >= 2 * self.lanes:
+            return []
+        first, last = (substitute(offset, {lane: as_index(n)}) for n in (0, lane.extent - 1))
+        if not fits_32_bits(offset - first):
+            return []
+        places = self.of(as_vector(offset - first))
+        return [Address(buffer, self.scalar_index(first)), places, self.scalar_index(last - first + 1)]
 
     def _access(self, buffer: str, offset: Index) -> tuple[str, list[Argument], list[int]]:
         """How lanes lie in memory, the arguments that say where, and the number of active lanes if any."""
