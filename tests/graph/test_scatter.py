@@ -87,7 +87,7 @@ def test_slices():
     ]
 
 
-@pytest.mark.parametrize("length", [64, 65, 1024, 1025, 5000])
+@pytest.mark.parametrize("length", [16, 17, 64, 65, 1024, 1025, 5000])
 def test_cumulative_sums_of_any_length(length):
     x = RNG.integers(-9, 9, (length, 2), np.int32)
     assert (result("cumsum", x, axis=0) == x.cumsum(0)).all()

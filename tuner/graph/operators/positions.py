@@ -15,8 +15,11 @@ from tuner.graph.reduction import reduce
 from tuner.graph.stage import Kind
 from tuner.graph.tensor import Array, DType, Tensor
 
-_BLOCK, _LONGEST_UNCUT = 16, 64
-"""Within a block or a short row, each element of a cumulative sum is a sum of its own."""
+_BLOCK_OF_A_ROW, _BLOCK_OF_A_COLUMN, _MOST_UNCUT = 16, 4, 4
+"""Within a block, or a line of few blocks, each element of a cumulative sum is a sum of its own.
+
+Along a row, a block is one vector. Down columns, each of its elements costs a load of one.
+"""
 
 
 def _register_search(extreme: Literal["max", "min"]) -> None:
@@ -52,6 +55,7 @@ _register_search("min")
 def cumsum(draft: Draft, x: Tensor, *, axis: int, exclusive: bool = False, reverse: bool = False) -> Meaning:
     check_types(NUMBERS, x)
     d = dimension(axis, x.rank)
+    size = _BLOCK_OF_A_COLUMN if any(extent > 1 for extent in x.shape[d + 1 :]) else _BLOCK_OF_A_ROW
 
     def running(source: Tensor, level: int, skipped: int) -> Formula:
         """A long row is cut into blocks: the running sum of their totals, plus that within the block."""
@@ -65,18 +69,16 @@ def cumsum(draft: Draft, x: Tensor, *, axis: int, exclusive: bool = False, rever
                 value = select(within(k - place if reverse else place - k, skipped, span), value, 0)
             return reduce("add", [k], value)
 
-        if length <= _LONGEST_UNCUT and not is_asked:
+        if length <= _MOST_UNCUT * size and not is_asked:
             return lambda at: summed(at, 0, length, at[d])
         # With a spare block, no length leaves a single one, whose stages would fold away.
-        shape = (*source.shape[:d], length // _BLOCK + 2, *source.shape[d + 1 :])
-        totals = draft.private(f"totals{level}", shape, lambda at: summed(at, at[d] * _BLOCK, _BLOCK))
+        shape = (*source.shape[:d], length // size + 2, *source.shape[d + 1 :])
+        totals = draft.private(f"totals{level}", shape, lambda at: summed(at, at[d] * size, size))
         before = draft.private(f"before{level}", shape, running(totals, level + 1, 1))
 
         def formula(at: At) -> Expr:
-            block = at[d] // _BLOCK
-            return load(before, (*at[:d], block, *at[d + 1 :])) + summed(
-                at, block * _BLOCK, _BLOCK, at[d] % _BLOCK
-            )
+            block = at[d] // size
+            return load(before, (*at[:d], block, *at[d + 1 :])) + summed(at, block * size, size, at[d] % size)
 
         return formula
 
