@@ -7,7 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
+import tuner
 from benchmarks.contest import run_contest
+from benchmarks.floor import floor_ms, probed_host
 from benchmarks.folder import Folder
 from benchmarks.footprint import peak_mib
 from benchmarks.gpu import COPY_BYTES, Gpu, measure_gpu
@@ -63,6 +65,8 @@ def _measure(arguments: argparse.Namespace, work: Path, gpu: Gpu | None) -> Resu
         print(f"Timing {name}", file=sys.stderr)
         timings = run_contest(workload, folders[name], rivals(target, baselines), arguments.rounds)
         row = RowResult.of(table[name], workload, folders[name], tunings[name], timings)
+        if target == "cpu":
+            row.floor_ms = floor_ms(tuner.load_graph(folders[name].graph), probed_host())
         if arguments.subject == "model":
             working = (system for system in (OURS, ONNX_RUNTIME) if system in row.fastest_ms())
             row.peak_mib = {system: peak_mib(workload, folders[name], system) for system in working}

@@ -1,8 +1,8 @@
 """Times calls, on the host or on a GPU. A clock returns the seconds of one call."""
 
 import statistics
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Any
 
 from benchmarks.workload import Target
@@ -27,12 +27,17 @@ def median_seconds(call: Call, target: Target) -> float:
 
 def raced(calls: Sequence[Call]) -> list[float]:
     """On the host, in turns: the first one's milliseconds, and then each other's speed over its."""
+    return raced_in_turns([partial(median_seconds, call, "cpu") for call in calls])
+
+
+def raced_in_turns(turns: Sequence[Callable[[], float]]) -> list[float]:
+    """The same, where each turn times itself and returns seconds."""
     rounds = []
     for number in range(_ROUNDS):
-        order = [(number + place) % len(calls) for place in range(len(calls))]
-        rounds.append({place: median_seconds(calls[place], "cpu") for place in order})
+        order = [(number + place) % len(turns) for place in range(len(turns))]
+        rounds.append({place: turns[place]() for place in order})
     shares = (
-        statistics.median(times[0] / times[place] for times in rounds) for place in range(1, len(calls))
+        statistics.median(times[0] / times[place] for times in rounds) for place in range(1, len(turns))
     )
     return [1000 * statistics.median(times[0] for times in rounds), *shares]
 

@@ -24,6 +24,10 @@ def _table(results: Results) -> str:
     subject, peer = ("Operator", ONNX_RUNTIME) if results.baselines else ("Graph", "Best peer")
     header = [subject, *systems, f"{peer} / ours", "Tune (s)"]
     rows = [_cells(row, systems) for row in results.rows]
+    if any(row.floor_ms for row in results.rows):
+        header.append("Floor")
+        for cells, row in zip(rows, results.rows, strict=True):
+            cells.append(_ms(row.floor_ms) if row.floor_ms else NOTHING)
     if results.gpu:
         header.append("Ours / copy bandwidth")
         for cells, row in zip(rows, results.rows, strict=True):
@@ -38,13 +42,17 @@ def _table(results: Results) -> str:
 
 def _cells(row: RowResult, systems: Iterable[str]) -> list[str]:
     problems = {timing.system: timing.problem[0] for timing in row.timings if timing.problem}
-    cells = problems | {system: f"{ms:.{3 if ms >= 0.1 else 4}f}" for system, ms in row.fastest_ms().items()}
+    cells = problems | {system: _ms(ms) for system, ms in row.fastest_ms().items()}
     return [
         row.name,
         *(cells.get(system, NOTHING) for system in systems),
         _times(row.ratio),
         f"{row.tuning.seconds:.1f}" if row.tuning else NOTHING,
     ]
+
+
+def _ms(ms: float) -> str:
+    return f"{ms:.{3 if ms >= 0.1 else 4}f}"
 
 
 def _times(ratio: float | None) -> str:

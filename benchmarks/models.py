@@ -1,4 +1,4 @@
-"""Tunes whole ONNX models, checks each plan's bundle against ONNX Runtime, and races the bundles.
+"""Tunes whole ONNX models, and races the bundles of their plans with ONNX Runtime and OpenVINO.
 
 python -m benchmarks.models resnet18.onnx minilm.onnx:batch_size=1,sequence_length=128 densenet121 --budget 120
 
@@ -8,8 +8,12 @@ A name that is no file is a model from the `onnx` package, with random weights.
 import argparse
 import os
 import runpy
+import statistics
+import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -21,15 +25,58 @@ import onnx
 import tuner
 from benchmarks.accuracy import relative_error
 from benchmarks.builder import Array
-from benchmarks.clocks import raced
+from benchmarks.clocks import median_seconds, raced_in_turns
+from benchmarks.floor import floor_ms, probed_host
+from benchmarks.machine import allowed_cores
 from benchmarks.shipped import with_random_weights
-from tuner.options import PlanName
+from tuner.graph.graph import Graph
+from tuner.options import PlanName, Runtime
 from tuner.report import Report
-from tuner.runtimes.loading import aligned
+from tuner.runtimes.bound_model import write_bound_model
+from tuner.runtimes.clock import host_clock
+from tuner.runtimes.contestant import Contestant
+from tuner.runtimes.loading import aligned, imported
 
 PLANS: tuple[PlanName, ...] = ("tvm", "tvm-reduce", "best")
+PEERS: dict[Runtime, str] = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
 MOST_ERROR = 1e-4
-_COLUMNS = "Reported", "At stake, measured", "Groups that differ", "Error", "Tune (s)"
+_TURN_SECONDS, _LIMIT_SECONDS, _LOADS = 0.4, 600, 3
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Of one model."""
+
+    name: str
+    report: Report
+    seconds: float
+    ms: dict[str, float]
+    """Of each plan and peer."""
+    floor_ms: float
+    load_ms: Sequence[float]
+    """Of the best plan's bundle, and of a session of ONNX Runtime."""
+    error: float
+
+    @property
+    def ratio(self) -> float:
+        return min(self.ms[peer] for peer in PEERS) / self.ms["best"]
+
+    def against_peers(self) -> dict[str, str]:
+        times = {"fusetune": self.ms["best"]} | {name: self.ms[peer] for peer, name in PEERS.items()}
+        return {name: f"{ms:.2f}" for name, ms in (times | {"Floor": self.floor_ms}).items()} | {
+            "Best peer / ours": f"{self.ratio:.2f}x",
+            "Load: ours, ONNX Runtime's": ", ".join(f"{ms:.0f}" for ms in self.load_ms),
+            "Error": f"{self.error:.0e}",
+            "Tune (s)": f"{self.seconds:.0f}",
+        }
+
+    def by_plan(self) -> dict[str, str]:
+        plans = self.report.plans
+        return {f"`{name}`": f"{self.ms[name]:.2f} ({plans[name].kernels})" for name in PLANS} | {
+            "Reported": f"{plans['best'].ms:.2f}",
+            "At stake, measured": f"{_measured_share(self.report):.0%}",
+            "Groups that differ": str(sum(g not in plans["tvm"].groups for g in plans["tvm-reduce"].groups)),
+        }
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -37,16 +84,23 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("models", nargs="+", metavar="FILE[:DIM=N,...]")
     parser.add_argument("--budget", type=float, default=120)
     options = parser.parse_args(arguments)
-    print(table_row(["Model", *(f"`{plan}`" for plan in PLANS), *_COLUMNS]))
-    print(table_row(["---", *["---:"] * (len(PLANS) + len(_COLUMNS))]))
-    errors = [_measure(model, options.budget) for model in options.models]
-    return int(not all(error <= MOST_ERROR for error in errors))
+    outcomes = []
+    for model in options.models:
+        outcomes.append(outcome := _measure(model, options.budget))
+        # Should the run be cut short, these are left.
+        print(outcome.name, outcome.against_peers() | outcome.by_plan(), file=sys.stderr)
+    print(f"Geometric mean: {statistics.geometric_mean(each.ratio for each in outcomes):.2f}x")
+    for cells in (Outcome.against_peers, Outcome.by_plan):
+        columns = list(cells(outcomes[0]))
+        print("", table_row(["Model", *columns]), table_row(["---", *["---:"] * len(columns)]), sep="\n")
+        print(*(table_row([each.name, *cells(each).values()]) for each in outcomes), sep="\n")
+    return int(not all(each.error <= MOST_ERROR for each in outcomes))
 
 
-def _measure(model: str, budget: float) -> float:
+def _measure(model: str, budget: float) -> Outcome:
     file, _, sizes = model.partition(":")
     dims = {name: int(size) for name, _, size in (each.partition("=") for each in sizes.split(",") if each)}
-    with TemporaryDirectory() as folder:
+    with TemporaryDirectory() as folder, ExitStack() as processes:
         os.environ.update(FUSETUNE_HOME=folder, FUSETUNE_DATABASE_URL="")
         if not Path(file).exists():
             onnx.save(with_random_weights(file), file := f"{folder}/{file}.onnx")
@@ -55,34 +109,42 @@ def _measure(model: str, budget: float) -> float:
         seconds, plans = time.perf_counter() - start, report.plans
         # Plans with the same groups have the same source, and share a bundle.
         same = {name: next(n for n in PLANS[::-1] if plans[n].groups == plans[name].groups) for name in PLANS}
-        models = {}
-        for name in dict.fromkeys(same.values()):
-            if name != "best":
-                tuner.build(graph, Path(folder, name), plan=name)
-            models[name] = runpy.run_path(f"{folder}/{name}/model.py")["Model"]()
+        for name in set(same.values()) - {"best"}:
+            tuner.build(graph, Path(folder, name), plan=name)
+        loaders = {name: runpy.run_path(f"{folder}/{name}/model.py")["Model"] for name in same.values()}
+        models = {name: load() for name, load in loaders.items()}
         inputs = made_up_inputs(models["best"].manifest["inputs"])
-        runs = [partial(each, *inputs.values()) for each in models.values()]
-        first, *speeds = raced(runs)
-        ms = {name: first / speed for name, speed in zip(models, [1, *speeds], strict=True)}
-        answer = _onnx_runtime(file, inputs)
-        error = max(relative_error(run(), answer) for run in runs)
-    changed = sum(group not in plans["tvm"].groups for group in plans["tvm-reduce"].groups)
-    cells = [f"{ms[same[name]]:.2f} ({plans[name].kernels})" for name in PLANS]
-    print(
-        table_row(
-            [
-                Path(file).stem,
-                *cells,
-                f"{plans['best'].ms:.2f}",
-                f"{_measured_share(report):.0%}",
-                str(changed),
-                f"{error:.0e}",
-                f"{seconds:.0f}",
-            ]
-        ),
-        flush=True,
-    )
-    return error
+        runs = {name: partial(each, *inputs.values()) for name, each in models.items()}
+        turns: dict[str, Callable[[], float]] = {
+            name: partial(median_seconds, run, "cpu") for name, run in runs.items()
+        }
+        turns |= _turns_of_peers(graph, inputs, Path(folder), processes)
+        first, *speeds = raced_in_turns(list(turns.values()))
+        ms = {name: first / speed for name, speed in zip(turns, [1, *speeds], strict=True)}
+        ms |= {name: ms[twin] for name, twin in same.items()}
+        floor = floor_ms(graph, probed_host())
+        loads = [[host_clock(loaders["best"]), host_clock(partial(_session, file))] for _ in range(_LOADS)]
+        answer = _session(file).run(None, inputs)
+        error = max(relative_error(run(), answer) for run in runs.values())
+    return Outcome(Path(file).stem, report, seconds, ms, floor, list(1000 * np.median(loads, 0)), error)
+
+
+def _turns_of_peers(
+    graph: Graph, inputs: dict[str, Array], folder: Path, processes: ExitStack
+) -> dict[str, Callable[[], float]]:
+    """Each has a process, and the model with its sizes fixed."""
+    files = {name: str(folder / f"input{number}.npy") for number, name in enumerate(inputs)}
+    for name, value in inputs.items():
+        np.save(files[name], value)
+    model, turns = str(write_bound_model(graph, {}, folder)), dict[str, Callable[[], float]]()
+    for peer in PEERS:
+        process = Contestant("tuner.runtimes.child", peer, errors=folder / f"{peer}.log")
+        processes.callback(process.stop)
+        process.ask(
+            "load", _LIMIT_SECONDS, model=model, inputs=files, threads=allowed_cores(), folder=str(folder)
+        )
+        turns[peer] = partial(process.ask, "turn", _LIMIT_SECONDS, seconds=_TURN_SECONDS)
+    return turns
 
 
 def _measured_share(report: Report) -> float:
@@ -101,12 +163,10 @@ def made_up_inputs(described: Any) -> dict[str, Array]:
     return inputs
 
 
-def _onnx_runtime(file: str, inputs: dict[str, Array]) -> list[Array]:
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    import onnxruntime
-
+def _session(file: str) -> Any:
+    onnxruntime = imported("onnxruntime")
     onnxruntime.set_default_logger_severity(3)  # it warns of each initializer that nothing reads
-    return list(onnxruntime.InferenceSession(file).run(None, inputs))
+    return onnxruntime.InferenceSession(file)
 
 
 def table_row(cells: Sequence[str]) -> str:

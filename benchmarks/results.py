@@ -55,6 +55,8 @@ class RowResult(BaseModel):
     timings: list[Timing]
     traffic_bytes: int | None = None
     """Of the inputs, weights and outputs, where they are what bounds the time."""
+    floor_ms: float | None = None
+    """On a CPU."""
     peak_mib: dict[str, float] = {}
     """For a whole model, by system."""
     is_one_product: bool = False

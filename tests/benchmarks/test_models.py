@@ -11,5 +11,13 @@ def test_a_model_is_tuned_checked_and_tabulated(tmp_path, monkeypatch, capsys):
     net (float[n, 6] x) => (float[6] y) { t = Transpose(x) y = ReduceSum<axes = [1], keepdims = 0>(t) }"""
     onnx.save(onnx.parser.parse_model(text), tmp_path / "net.onnx")
     assert main([f"{tmp_path}/net.onnx:n=5", "--budget", "1"]) == 0
-    name, tvm, reducing, *_, changed, _, _ = capsys.readouterr().out.splitlines()[-1].strip("| ").split(" | ")
-    assert (name, tvm[-3:], reducing[-3:], changed) == ("net", "(2)", "(1)", "1")
+    peers, plans = (
+        dict(zip(*(line.strip("| ").split(" | ") for line in table.splitlines()[::2]), strict=True))
+        for table in capsys.readouterr().out.split("\n\n")[1:]
+    )
+    assert (plans["`tvm`"][-3:], plans["`tvm-reduce`"][-3:], plans["Groups that differ"]) == (
+        "(2)",
+        "(1)",
+        "1",
+    )
+    assert peers["Model"] == "net" and float(peers["Best peer / ours"][:-1]) > 0
