@@ -15,6 +15,7 @@ _STATIC = "static __attribute__((noinline, used))"
 """Without `used`, GCC clones a function for its one caller, and allocates the clone's registers worse."""
 LINKED = '__attribute__((visibility("hidden")))'
 _MOST_QUEUED = 1 << 30
+"""Steps. A queue counts them in 32 bits."""
 _SCRATCH = "char *const scratch __attribute__((unused)) = {};"
 
 

@@ -26,6 +26,7 @@ from tuner.loops.nests import Each, Store
 _FEWEST_ROWS, _MOST_STEPS = 6, 16
 """Of a register tile and its loop, for shorter last steps to repay compiling them."""
 _MOST_SPARE_ROWS = 4
+"""That a last, shorter step computes for nothing. Each further height is one more register tile to compile."""
 
 
 def with_limits(loops: Sequence[Loop], limits: Sequence[tuple[Index, Size]]) -> list[Loop]:

@@ -14,9 +14,13 @@ from tuner.graph.reduction import Loop, Nest, Reduce
 from tuner.loops.nests import Each, Prefetching, Request, Store, Tile
 from tuner.loops.op_costs import cost_of
 from tuner.loops.sites import Path, sites, vector_loop
+from tuner.target.device import CACHE_LINE
 
 _LEVEL = 1
 """A row is read so soon that it goes to the first cache."""
+_SLOTS_OF_ANY_STEP = 4
+_UNDER_WAY = 12 << 10
+"""In bytes. Fewer would leave memory idle, and more would push each other out of that cache."""
 _LEAP, _LEAPS_AHEAD = 2048, 8
 """A walk down columns that moves so many bytes at a step is soon in another page, where the hardware stops."""
 
@@ -36,11 +40,12 @@ def prefetch_rows(root: Each, distance: int) -> Each:
         return root
     located = list(sites(root))
     output_axes = {axis for part, _ in located if isinstance(part, Each) for axis in part.binds()}
+    rows = {axis for part, _ in located if isinstance(part, Each | Tile) for axis in part.binds()}
     owner = {(path + part.loops): part for part, path in located if isinstance(part, Nest) and part.loops}
     passes = [
         _Pass(nest, path[-2], path[-1])
         for path, nest in owner.items()
-        if len(path) > 1 and path[-1].steps.lanes > 1 and path[-2].axis in output_axes
+        if len(path) > 1 and path[-1].steps.lanes > 1 and path[-2].axis in rows
     ]
     requests: dict[Nest, list[Request]] = {}
     streams = set()
@@ -53,7 +58,8 @@ def prefetch_rows(root: Each, distance: int) -> Each:
         if (lanes := vector_loop(path, read.free)) is None or read.offset.stride(lanes.axis) != 1:
             continue
         if row := _row_looked_up(read, path, output_axes):
-            requests.setdefault(owner[path], []).append(_ahead(read, row, distance))
+            later = _gathered_ahead(read, row, lanes, path[-1], distance)
+            requests.setdefault(owner[path], []).extend([later, *_last_line(later, lanes)])
         elif (
             path[-1] is not lanes
             and abs(leap := (read.offset.stride(path[-1].axis) or 0) * read.dtype.size) >= _LEAP
@@ -63,7 +69,8 @@ def prefetch_rows(root: Each, distance: int) -> Each:
         elif read.tensor not in streams and len(path) > 1 and path[-2].axis in read.free:
             streams.add(read.tensor)
             if hosts := [p for p in passes if p.row is path[-2] and p.lanes.span == lanes.span]:
-                host = min(hosts, key=lambda p: (len(requests.get(p.nest, ())), -_arithmetic(p)))
+                # A pass that takes longer can hide the wait for more rows.
+                host = max(hosts, key=lambda p: _slots(p) / (len(requests.get(p.nest, ())) + 1))
                 ahead = substitute(_ahead(read, host.row, distance), {lanes.axis: host.lanes.axis})
                 requests.setdefault(host.nest, []).append(ahead)
     return with_requests(root, requests)
@@ -86,8 +93,29 @@ def _ahead(read: Load, row: Loop, distance: int) -> Request:
     return Request(read.tensor, substitute(read, {row.axis: later}).offset, as_index(0), _LEVEL)
 
 
-def _arithmetic(candidate: _Pass) -> float:
-    return sum(map(cost_of, postorder(candidate.nest.body, lambda part: candidate.lanes.axis in part.free)))
+def _gathered_ahead(read: Load, row: Loop, lanes: Loop, bag: Loop, distance: int) -> Request:
+    """Where a step of `row` gathers more than may be under way, a later row of the same bag, or else of the next."""
+    rows = max(distance * _UNDER_WAY // (lanes.steps.width * read.dtype.size), 1)
+    if bag in (row, lanes) or not bag.is_whole or row.steps.width > 1 or rows >= distance * bag.span:
+        return _ahead(read, row, distance)
+    later = (row.axis * bag.span + bag.axis + rows) % (row.axis.extent * bag.span)
+    ahead = substitute(read, {row.axis: later // bag.span, bag.axis: later % bag.span})
+    return Request(read.tensor, ahead.offset, as_index(0), _LEVEL)
+
+
+def _last_line(request: Request, lanes: Loop) -> list[Request]:
+    """Rows that do not start on a line may end in one that no vector starts in."""
+    size, width = request.tensor.dtype.size, min(lanes.steps.width, lanes.span)
+    if lanes.span * size % CACHE_LINE == 0:
+        return []
+    first = substitute(request.offset, {lanes.axis: lanes.axis // lanes.steps.width * lanes.steps.width})
+    return [Request(request.tensor, first, as_index((width - 1) * size), _LEVEL)]
+
+
+def _slots(candidate: _Pass) -> float:
+    """Of one step."""
+    parts = postorder(candidate.nest.body, lambda part: candidate.lanes.axis in part.free)
+    return _SLOTS_OF_ANY_STEP + sum(map(cost_of, parts))
 
 
 def _hinted(nest: Nest, requests: Iterable[Request]) -> Nest:

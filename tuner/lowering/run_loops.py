@@ -323,12 +323,12 @@ class _LoopWriter:
 
     def _in_pieces(self, loop: Loop, parts: Sequence[Piece]) -> Iterator[tuple[Piece, Index]]:
         """Each piece with the position of a step, while its loop is open."""
-        if loop.steps.sharing != "static" or len(parts) < 2:
+        if loop.steps.sharing not in ("static", "dynamic") or len(parts) < 2:
             for piece in parts:
                 with self._steps(loop, piece) as start:
                     yield piece, start
             return
-        # Threads divide all tasks at once. Piece by piece, the first thread would get every odd one.
+        # Threads divide all tasks at once. Piece by piece, one thread could get every odd one.
         with self._steps(loop, Piece(0, 1, loop.axis.extent)) as task:
             for piece in parts:
                 with self._steps(Loop(loop.axis, task, task + 1, Steps()), piece) as start:

@@ -88,13 +88,14 @@ class _Stream:
     def next_panel(self, depth: int, distance: int, sizes: Tensor | None) -> list[Request]:
         """A panel is what the `depth` innermost loops read. Empty unless the next one follows it in memory."""
         read, size, inner = self.read, self.read.dtype.size, self.path[-depth:]
-        outer = [loop for loop in self.path[:-depth] if iterations((loop,)) > 1]
+        # A thread goes on to the next task, so even a loop of one step in each leads to the next panel.
+        outer = [loop for loop in self.path[:-depth] if loop.axis.extent > loop.steps.width]
         rows = list(
             takewhile(lambda loop: loop.axis not in read.free and not is_over_tasks(loop), outer[::-1])
         )
         passes, steps = iterations(tuple(rows)), iterations(inner)
         panel = steps * self.step
-        if not 0 < len(rows) < len(outer) or panel * size > _LARGEST_PANEL:
+        if passes < 2 or len(rows) == len(outer) or panel * size > _LARGEST_PANEL:
             return []
         if _moved(read, outer[-len(rows) - 1]) != panel:
             return []

@@ -57,6 +57,13 @@ class KernelAnalysis:
         return Contraction(axes, products, written, (), self.kernel.constants)
 
     @cached_property
+    def multiplies(self) -> bool:
+        """A sum of gathered rows shares its indices as a product shares an operand, but it is bound by memory."""
+        reads = self.contraction.operands if self.contraction else []
+        factors = sum(read.dtype.is_float or read.tensor in self.kernel.packed for read in reads)
+        return factors > (1 if self.gathers else 0)
+
+    @cached_property
     def shared_axes(self) -> list[Axis]:
         """Those that tasks can divide without repeating a reduction."""
         varying = [reduce for reduce in self.reductions if not reduce.free.isdisjoint(self.axes)]

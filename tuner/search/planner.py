@@ -20,7 +20,7 @@ from tuner.search.contest import Contest, differences
 from tuner.search.costs import Costs
 from tuner.search.legality import Legality
 from tuner.search.rivals import Rivals
-from tuner.search.scale import PRODUCTS_IN_A_MODEL, Scale
+from tuner.search.scale import Scale
 
 _NOISE_OF_ESTIMATES = 0.1
 """Of many rivals, some look better by chance. So much more is asked of a split, or of a risky fusion."""
@@ -250,7 +250,7 @@ class Planner:
 
 
 def _is_attention(kernel: Kernel) -> bool:
-    return count_products(kernel) == PRODUCTS_IN_A_MODEL and any(online_forms(kernel))
+    return count_products(kernel) == 2 and any(online_forms(kernel))
 
 
 def _widens(operation: Operation) -> bool:

@@ -5,9 +5,11 @@ from math import ceil
 from typing import cast
 
 from tuner.analysis.workload import is_contiguous
+from tuner.graph.expr import Load
 from tuner.graph.index import Axis
-from tuner.graph.node import postorder
-from tuner.graph.reduction import Loop
+from tuner.graph.node import find, postorder
+from tuner.graph.reduction import Loop, Reduce
+from tuner.loops.contraction import products_in
 from tuner.loops.op_costs import cost_of
 from tuner.loops.schedule import Schedule
 from tuner.schedule.choices import Chooser, Forced
@@ -175,12 +177,7 @@ class OuterChoices:
 
     def _choose_memory_hints(self, choose: Chooser, schedule: Schedule) -> Schedule:
         analysis, kernel, device = self.analysis, self.analysis.kernel, self.device
-        # A sum of gathered rows shares its indices as a product shares an operand, but it is bound by memory.
-        factors = analysis.contraction.operands if analysis.contraction else []
-        is_product = sum(read.dtype.is_float or read.tensor in kernel.packed for read in factors) > (
-            1 if analysis.gathers else 0
-        )
-        is_product |= bool(kernel.bulk)
+        is_product = analysis.multiplies or bool(kernel.bulk)
         if analysis.has_guards:
             schedule = schedule.with_(peel=choose.field("peel", [False], True))
         if any(tensor.bytes > device.l2_bytes for tensor in kernel.final):
@@ -190,9 +187,19 @@ class OuterChoices:
             )
         if kernel.bytes > device.l2_bytes and (analysis.reductions or analysis.gathers):
             far = kernel.bytes > device.l2_bytes * device.threads
-            schedule = schedule.with_(
-                prefetch=choose.field("prefetch", [0, 1, 2, 8], int(far and not is_product))
-            )
+            waits = far and (not is_product or self._reduces_distant_rows)
+            schedule = schedule.with_(prefetch=choose.field("prefetch", [0, 1, 2, 8], int(waits)))
         if is_product and sum(tensor.bytes for tensor in kernel.weights) > device.l1_bytes:
             schedule = schedule.with_(weights_ahead=choose.field("weights_ahead", [0], _WEIGHTS_AHEAD))
         return schedule
+
+    @cached_property
+    def _reduces_distant_rows(self) -> bool:
+        """Whether a plain pass, such as a softmax's, is the first to read an input that no second cache holds."""
+        kernel, room = self.analysis.kernel, self.device.l2_bytes * self.device.threads
+        return not (kernel.bulk or kernel.laid_out) and any(
+            read.tensor.bytes > room and read.tensor not in kernel.constants
+            for reduce in self.analysis.reductions
+            if not products_in(reduce) and not find(Reduce, *reduce.terms)
+            for read in find(Load, reduce)
+        )

@@ -3,8 +3,10 @@
 from functools import cached_property
 from math import ceil, log, prod
 
+from tuner.fusion.kernel import Kernel
 from tuner.graph.index import Axis
 from tuner.graph.reduction import Sharing
+from tuner.graph.tensor import Tensor
 from tuner.loops.contraction import is_windowed
 from tuner.loops.schedule import Schedule
 from tuner.lowering.lengths import limits_of
@@ -28,6 +30,8 @@ _TASKS_OF_A_THREAD, _NO_WORSE = 12, 0.02
 """So many may be cut, if they load even threads no worse than fewer."""
 _FEWEST_STEPS, _LEAST_WITH_HALO = 3, 14
 """Along a cut that makes each task read the weights again, or its neighbours' rows."""
+_FEWEST_ROWS_OF_AN_ITEM = 240
+"""In a task, since each copies the item's other operands again."""
 _COST_OF_SMALLER_TASKS = 0.04
 """As an exponent: each has its own halo, and its own pass over the weights."""
 
@@ -108,16 +112,19 @@ class TaskChoices:
         if fewest < (batch := self._batch(schedule)):  # its items share nothing, so only cutting each costs
             cuts.append((threads, self._blocks(schedule, batch * threads)))
         _, blocks = min(cuts, key=lambda cut: _imbalance(cut[1], threads) * cut[0] ** _COST_OF_SMALLER_TASKS)
-        return self._finer(blocks, schedule) if schedule.sharing == "dynamic" and blocks else blocks
+        if schedule.sharing != "dynamic" or not blocks:
+            return blocks
+        return self._in_parts(self._finer(blocks, schedule), schedule)
 
     def _finer(self, blocks: dict[Axis, int], schedule: Schedule) -> dict[Axis, int]:
         """With more cuts along the last axis that has any, so that a quick thread finds tasks to take over."""
         threads, axis = self.device.threads, next(reversed(blocks))
         width, kernel = schedule.steps(axis, self.device.lanes).width, self.analysis.kernel
         outer = schedule.order[: schedule.order.index(axis.name)]
+        has_halo = any(is_windowed(read) for stage in kernel.stages for read in stage.loads)
         # Then a thread's tasks together are the very loops of one larger task.
         is_free = all(blocks.get(a, a.extent) == 1 for a in self.analysis.axes if a.name in outer)
-        has_halo = any(is_windowed(read) for stage in kernel.stages for read in stage.loads)
+        is_free &= not _recomputes_halo(kernel)
         most = min(max(self.worthwhile, threads), _TASKS_OF_A_THREAD * threads)
         least = 1 if is_free else max(_LEAST_WITH_HALO * has_halo, _FEWEST_STEPS * width)
         allowed = (1 + _NO_WORSE) * _imbalance(blocks, threads)
@@ -125,6 +132,17 @@ class TaskChoices:
         even = [each for each in finer if _count(each) <= most and _imbalance(each, threads) <= allowed]
         wanted = most if is_free else most / 2
         return min([*even, blocks], key=lambda each: abs(log(_count(each) / wanted)))
+
+    def _in_parts(self, blocks: dict[Axis, int], schedule: Schedule) -> dict[Axis, int]:
+        """Where the tasks are a few large items, such as attention's heads, each is cut along its rows."""
+        inner = [a for name in schedule.order for a in self._shared if a.name == name and a not in blocks]
+        if self._batch(schedule) == 1 or set(blocks.values()) != {1} or not inner or self.varying:
+            return blocks
+        rows, wanted = inner[0], ceil(_TASKS_OF_A_THREAD * self.device.threads / _count(blocks))
+        parts = max(min(wanted, rows.extent // _FEWEST_ROWS_OF_AN_ITEM), 1)
+        return blocks | {
+            rows: ceil(self._steps(rows, schedule) / parts) * schedule.steps(rows, self.device.lanes).width
+        }
 
     def _batch(self, schedule: Schedule) -> int:
         """The extent of the outermost loop, if each step has products of its own operands."""
@@ -178,6 +196,17 @@ def sharings(choose: Chooser, default: Sharing) -> list[Sharing]:
         "dynamic",
         *([choose.base.sharing] if choose.base and choose.base.sharing == "static" else []),
     ]
+
+
+def _recomputes_halo(kernel: Kernel) -> bool:
+    """Whether windows slide over the results of one of its own reductions."""
+    reduced: set[Tensor] = set()
+    for stage in kernel.stages:
+        if any(is_windowed(read) and read.tensor in reduced for read in stage.loads):
+            return True
+        if stage.reductions or not reduced.isdisjoint(stage.inputs):
+            reduced.add(stage.output)
+    return False
 
 
 def _imbalance(blocks: dict[Axis, int], threads: int) -> float:

@@ -128,8 +128,8 @@ class GpuRules:
         analysis, contraction = self.analysis, self.analysis.contraction
         if contraction is None or contraction.range_periods or len(contraction.axes) < 2:
             return {}
-        if analysis.gathers and sum(read.dtype.is_float for read in contraction.operands) < 2:
-            return {}  # a sum of gathered rows shares only its indices
+        if analysis.gathers and not analysis.multiplies:
+            return {}
         return output_blocks(analysis, contraction, self.device.threads)
 
     def _choose_blocked(self, choose: Chooser, team: int, lanes: int) -> Schedule:
