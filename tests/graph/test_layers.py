@@ -125,24 +125,6 @@ def test_pools_in_any_layout(name, space):
         assert_same([got], [np.einsum(f"NC{space}->{layout}", want)], label=str(attributes))
 
 
-@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
-@pytest.mark.parametrize(("name", "combine"), [("max", np.max), ("avg", np.mean)])
-def test_wide_windows_share_their_columns(name, combine, layout):
-    x = normal(2, 3, 11, 14)
-    attributes = {
-        "pool_size": [5, 11],
-        "strides": [1, 2],
-        "dilation": [2, 1],
-        "padding": [2, 3, 1, 0],
-        "ceil_mode": True,
-    }
-    given = np.einsum(f"NCHW->{layout}", x)
-    got = result(f"{name}_pool2d", given, layout=layout, **attributes)
-    assert_same([got], [np.einsum(f"NCHW->{layout}", pooled(x, combine, **attributes))])
-    _, *passes = stages(f"{name}_pool2d", given, layout=layout, **attributes)
-    assert [[loop.span for loop in each.reductions[0].loops] for each in passes] == [[5], [11]]
-
-
 def test_windows_that_hold_only_padding():
     x, attributes = np.float32([[[-5]]]), {"pool_size": 1, "padding": [1, 0]}
     assert_same(

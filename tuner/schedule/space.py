@@ -14,6 +14,7 @@ from tuner.fusion.rewrites import Rewrites, family_and_size, forms
 from tuner.fusion.rewrites.max_plus import MAX_PLUS
 from tuner.fusion.rewrites.paired import SCALED, has_scaled_weights
 from tuner.fusion.rewrites.rounded import is_rounded, less_rounding
+from tuner.fusion.rewrites.separable import SEPARABLE
 from tuner.fusion.rewrites.skipping import SKIPPING
 from tuner.fusion.rewrites.words import WIDE_WORDS, WORDS
 from tuner.graph.expr import Load, Lookup
@@ -254,7 +255,7 @@ def _suits(names: Rewrites, form: Kernel, written: Kernel, device: Device) -> bo
         return device.adds_beside_multiplying
     if device.limits:
         gains = not is_rounded(names) or (WORDS not in names and any(map(has_dense_product, written.stages)))
-        return gains and not form.bulk and {WIDE_WORDS, SKIPPING, MAX_PLUS}.isdisjoint(names)
+        return gains and not form.bulk and {WIDE_WORDS, SKIPPING, MAX_PLUS, SEPARABLE}.isdisjoint(names)
     if is_rounded(names):
         return WORDS in names and device.has("dot_halves")
     is_x86 = BY_NAME[device.isa].machine == "x86_64"

@@ -10,6 +10,7 @@ from tuner.fusion.rewrites.online import online_forms
 from tuner.fusion.rewrites.padded import padded_forms
 from tuner.fusion.rewrites.paired import paired_forms
 from tuner.fusion.rewrites.rounded import is_rounded, rounded_forms
+from tuner.fusion.rewrites.separable import separable_forms
 from tuner.fusion.rewrites.skipping import skipping_forms
 from tuner.fusion.rewrites.sparse import is_sparse, sparse_forms
 from tuner.fusion.rewrites.winograd import winograd_forms
@@ -41,6 +42,7 @@ def forms(kernel: Kernel) -> dict[Rewrites, Kernel]:
     extend(partial(word_forms, halves=True), is_rounded)
     extend(paired_forms, lambda names: not (is_sparse(names) or is_rounded(names) or is_in_words(names)))
     extend(skipping_forms, lambda names: any(family_and_size(name)[0] == "online" for name in names))
-    extend(max_plus_forms, lambda names: not names)
+    for offer in (max_plus_forms, separable_forms):
+        extend(offer, lambda names: not names)
     # A fold would save Winograd nothing: its results pass through a tile in any case.
     return found | {(name,): new for name, new in winograd_forms(kernel)}

@@ -1,7 +1,7 @@
 """Pools: the maximum or the mean of each window, over one to three dimensions, in any layout."""
 
 import math
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce as fold
 from operator import mul
 from typing import Any, Literal
@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from tuner.errors import InputError
 from tuner.graph.expr import Expr, Position, cast, const, load, select, within
 from tuner.graph.index import Index
-from tuner.graph.operators.draft import At, Draft, Formula
+from tuner.graph.operators.draft import At, Draft
 from tuner.graph.operators.reductions import row_maxima, row_means
 from tuner.graph.operators.registry import Meaning, operator
 from tuner.graph.operators.rules import FLOATS, NUMBERS, check_types, describe
@@ -23,8 +23,6 @@ from tuner.graph.tensor import Array, DType, Scalar, Tensor
 
 Pooling = Literal["max", "add"]
 _FEW_TAPS = 256
-_WIDE_OVERLAP = 5
-"""Windows that hold each element, along one dimension."""
 
 
 def _register_sliding(space: str) -> None:
@@ -112,30 +110,16 @@ def _neutral(op: Pooling, x: Tensor) -> Scalar:
     return reducer_of(op, DType.FLOAT32 if x.dtype.is_float else x.dtype).init[0].value
 
 
-def _pooled(draft: Draft, windows: Windows, op: Pooling) -> Formula:
-    """Windows that overlap widely share the results of their columns."""
+def _pooled(draft: Draft, windows: Windows, op: Pooling) -> Callable[[At], Expr]:
     layout, padded = windows.layout, windows.padded(draft, _neutral(op, windows.image))
-    taps = [slide.taps for slide in windows.slides]
+    axes = axes_over("k", layout.to_stored([1, 1, *[slide.taps for slide in windows.slides]]))
 
-    def over(source: Tensor, dimensions: Container[int]) -> Formula:
-        counts = [count if d in dimensions else 1 for d, count in enumerate(taps)]
-        axes = axes_over("k", layout.to_stored([1, 1, *counts]))
+    def formula(at: At) -> Expr:
+        n, c, *steps = layout.to_standard(at)
+        places = windows.places(steps, layout.to_standard(axes)[2:])
+        return reduce(op, axes, load(padded, layout.to_stored([n, c, *places])))
 
-        def formula(at: At) -> Expr:
-            n, c, *steps = layout.to_standard(at)
-            moved = windows.places(steps, layout.to_standard(axes)[2:])
-            places = [moved[d] if d in dimensions else step for d, step in enumerate(steps)]
-            return reduce(op, axes, load(source, layout.to_stored([n, c, *places])))
-
-        return formula
-
-    first, *others = windows.slides
-    if min(slide.taps // slide.stride for slide in windows.slides) < _WIDE_OVERLAP or not others:
-        return over(padded, range(len(taps)))
-    spans = [first.steps, *layout.to_standard(padded.shape)[3:]]
-    return over(
-        draft.private("columns", _shape(padded, layout, spans), over(padded, [0])), range(1, len(taps))
-    )
+    return formula
 
 
 def _folded(op: np.ufunc, windows: Array) -> Any:
