@@ -1,13 +1,15 @@
 """The time that a graph's arithmetic as written, or its memory traffic, takes at this machine's peak rates."""
 
-from collections.abc import Iterator
+from collections import Counter
 from math import prod
 
 import numpy as np
 
-from tuner.graph.expr import Load, Lookup
+from tuner.graph.expr import Load
 from tuner.graph.graph import Graph
 from tuner.graph.node import find
+from tuner.graph.reduction import Reduce
+from tuner.graph.stage import Kind
 from tuner.graph.tensor import Tensor
 from tuner.measure.cpu.compiler import Compiler
 from tuner.measure.host import describe_host
@@ -24,7 +26,7 @@ def probed_host() -> Device:
 
 
 def floor_ms(graph: Graph, device: Device) -> float:
-    """The larger of the two. A form that multiplies less, such as Winograd's, can beat it."""
+    """The larger of the two. A form with fewer terms, such as Winograd's, can beat it, and so can narrow operands."""
     rates, data = device.roofline, least_bytes(graph)
     in_l2 = device.l2_bytes * device.threads
     arithmetic = terms(graph) / device.lanes / rates.issues_per_us
@@ -37,30 +39,32 @@ def floor_ms(graph: Graph, device: Device) -> float:
 
 
 def terms(graph: Graph) -> float:
-    """Of all reductions, less those whose weight is zero."""
-    return sum(
-        prod(axis.extent for axis in reduce.free.union(reduce.binds()))
-        * min((_density(graph, read.tensor) for read in find(Load, *reduce.terms)), default=1)
-        for operation in graph.operations
-        for stage in operation.stages
-        for reduce in stage.reductions
-    )
+    """Of the reductions in a run, less those whose weight is zero. An opaque operator's are only one way to do it."""
+    varying, total = set(graph.inputs), 0.0
+    for operation in graph.operations:
+        if not varying.isdisjoint(operation.inputs):
+            varying.update(operation.outputs)
+            for stage in operation.stages if operation.kind is not Kind.opaque else ():
+                total += sum(_terms(graph, reduce) for reduce in stage.reductions)
+    return total
 
 
 def least_bytes(graph: Graph) -> float:
-    """Of the inputs, outputs and non-zero weights, each once. Of a table, only the rows that are gathered."""
-    used: dict[Tensor, int] = {}
-    for tensor, elements in _reads(graph):
-        used[tensor] = min(used.get(tensor, 0) + elements, tensor.elements)
-    arguments = (*graph.inputs, *graph.constants)
-    read = sum(used.get(each, 0) * each.dtype.size * _density(graph, each) for each in arguments)
-    return read + sum(tensor.bytes for tensor in graph.outputs)
-
-
-def _reads(graph: Graph) -> Iterator[tuple[Tensor, int]]:
-    for stage in (stage for operation in graph.operations for stage in operation.stages):
+    """Of the outputs, and of the inputs and non-zero weights that they need, each once."""
+    needed = Counter({tensor: tensor.elements for tensor in graph.outputs})
+    for stage in reversed([stage for operation in graph.operations for stage in operation.stages]):
         for read in stage.loads:
-            yield read.tensor, (stage.output if find(Lookup, read) else read.tensor).elements
+            for_each = prod(axis.extent for axis in read.free.difference(stage.axes))
+            reached = min(needed[stage.output] * for_each, prod(axis.extent for axis in read.free))
+            needed[read.tensor] = min(needed[read.tensor] + reached, read.tensor.elements)
+    arguments = (*graph.inputs, *graph.constants)
+    bytes_read = sum(needed[each] * each.dtype.size * _density(graph, each) for each in arguments)
+    return bytes_read + sum(tensor.bytes for tensor in graph.outputs)
+
+
+def _terms(graph: Graph, reduce: Reduce) -> float:
+    density = min((_density(graph, read.tensor) for read in find(Load, *reduce.terms)), default=1)
+    return density * prod(axis.extent for axis in reduce.free.union(reduce.binds()))
 
 
 def _density(graph: Graph, tensor: Tensor) -> float:

@@ -9,6 +9,7 @@ import argparse
 import os
 import runpy
 import statistics
+import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -33,13 +34,14 @@ from tuner.graph.graph import Graph
 from tuner.options import PlanName, Runtime
 from tuner.report import Report
 from tuner.runtimes.bound_model import write_bound_model
-from tuner.runtimes.clock import host_clock
 from tuner.runtimes.contestant import Contestant
 from tuner.runtimes.loading import aligned, imported
 
 PLANS: tuple[PlanName, ...] = ("tvm", "tvm-reduce", "best")
 PEERS: dict[Runtime, str] = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
 MOST_ERROR = 1e-4
+_OUR_LOAD = "numpy", "runpy.run_path(sys.argv[1])['Model']()"
+_THEIR_LOAD = "onnxruntime", "onnxruntime.InferenceSession(sys.argv[1])"
 _TURN_SECONDS, _LIMIT_SECONDS, _LOADS = 0.4, 600, 3
 
 
@@ -51,7 +53,7 @@ class Outcome:
     report: Report
     seconds: float
     ms: dict[str, float]
-    """Of each plan and peer."""
+    """Of each plan, and of each peer that is right."""
     floor_ms: float
     load_ms: Sequence[float]
     """Of the best plan's bundle, and of a session of ONNX Runtime."""
@@ -59,11 +61,14 @@ class Outcome:
 
     @property
     def ratio(self) -> float:
-        return min(self.ms[peer] for peer in PEERS) / self.ms["best"]
+        return min(self.ms[peer] for peer in PEERS if peer in self.ms) / self.ms["best"]
 
     def against_peers(self) -> dict[str, str]:
-        times = {"fusetune": self.ms["best"]} | {name: self.ms[peer] for peer, name in PEERS.items()}
-        return {name: f"{ms:.2f}" for name, ms in (times | {"Floor": self.floor_ms}).items()} | {
+        peers = {name: f"{self.ms[peer]:.2f}" if peer in self.ms else "wrong" for peer, name in PEERS.items()}
+        return {
+            "fusetune": f"{self.ms['best']:.2f}",
+            **peers,
+            "Floor": f"{self.floor_ms:.2f}",
             "Best peer / ours": f"{self.ratio:.2f}x",
             "Load: ours, ONNX Runtime's": ", ".join(f"{ms:.0f}" for ms in self.load_ms),
             "Error": f"{self.error:.0e}",
@@ -89,12 +94,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         outcomes.append(outcome := _measure(model, options.budget))
         # Should the run be cut short, these are left.
         print(outcome.name, outcome.against_peers() | outcome.by_plan(), file=sys.stderr)
-    print(f"Geometric mean: {statistics.geometric_mean(each.ratio for each in outcomes):.2f}x")
+    if ratios := [each.ratio for each in outcomes if each.error <= MOST_ERROR]:
+        print(f"Geometric mean: {statistics.geometric_mean(ratios):.2f}x, over {len(ratios)} right models")
     for cells in (Outcome.against_peers, Outcome.by_plan):
         columns = list(cells(outcomes[0]))
         print("", table_row(["Model", *columns]), table_row(["---", *["---:"] * len(columns)]), sep="\n")
         print(*(table_row([each.name, *cells(each).values()]) for each in outcomes), sep="\n")
-    return int(not all(each.error <= MOST_ERROR for each in outcomes))
+    return int(len(ratios) < len(outcomes))
 
 
 def _measure(model: str, budget: float) -> Outcome:
@@ -111,28 +117,37 @@ def _measure(model: str, budget: float) -> Outcome:
         same = {name: next(n for n in PLANS[::-1] if plans[n].groups == plans[name].groups) for name in PLANS}
         for name in set(same.values()) - {"best"}:
             tuner.build(graph, Path(folder, name), plan=name)
-        loaders = {name: runpy.run_path(f"{folder}/{name}/model.py")["Model"] for name in same.values()}
-        models = {name: load() for name, load in loaders.items()}
+        models = {name: runpy.run_path(f"{folder}/{name}/model.py")["Model"]() for name in set(same.values())}
         inputs = made_up_inputs(models["best"].manifest["inputs"])
         runs = {name: partial(each, *inputs.values()) for name, each in models.items()}
         turns: dict[str, Callable[[], float]] = {
             name: partial(median_seconds, run, "cpu") for name, run in runs.items()
         }
-        turns |= _turns_of_peers(graph, inputs, Path(folder), processes)
+        answer = _onnx_runtime(file, inputs)
+        turns |= _turns_of_peers(graph, inputs, answer, Path(folder), processes)
         first, *speeds = raced_in_turns(list(turns.values()))
         ms = {name: first / speed for name, speed in zip(turns, [1, *speeds], strict=True)}
         ms |= {name: ms[twin] for name, twin in same.items()}
         floor = floor_ms(graph, probed_host())
-        loads = [[host_clock(loaders["best"]), host_clock(partial(_session, file))] for _ in range(_LOADS)]
-        answer = _session(file).run(None, inputs)
         error = max(relative_error(run(), answer) for run in runs.values())
-    return Outcome(Path(file).stem, report, seconds, ms, floor, list(1000 * np.median(loads, 0)), error)
+        loads = [_load_ms(_OUR_LOAD, f"{folder}/best/model.py"), _load_ms(_THEIR_LOAD, file)]
+    return Outcome(Path(file).stem, report, seconds, ms, floor, loads, error)
+
+
+def _load_ms(load: tuple[str, str], path: str) -> float:
+    """In new processes, once the package is imported."""
+    package, call = load
+    script = (
+        f"import runpy, sys, timeit, {package}; print(timeit.timeit(lambda: held.append({call}), number=1))"
+    )
+    command = [sys.executable, "-c", f"held = []; {script}", path]  # unloading is not timed
+    return 1000 * statistics.median(float(subprocess.check_output(command)) for _ in range(_LOADS))
 
 
 def _turns_of_peers(
-    graph: Graph, inputs: dict[str, Array], folder: Path, processes: ExitStack
+    graph: Graph, inputs: dict[str, Array], answer: list[Array], folder: Path, processes: ExitStack
 ) -> dict[str, Callable[[], float]]:
-    """Each has a process, and the model with its sizes fixed."""
+    """Of those that give the answer. Each has a process, and the model with its sizes fixed."""
     files = {name: str(folder / f"input{number}.npy") for number, name in enumerate(inputs)}
     for name, value in inputs.items():
         np.save(files[name], value)
@@ -140,10 +155,11 @@ def _turns_of_peers(
     for peer in PEERS:
         process = Contestant("tuner.runtimes.child", peer, errors=folder / f"{peer}.log")
         processes.callback(process.stop)
-        process.ask(
+        loaded = process.ask(
             "load", _LIMIT_SECONDS, model=model, inputs=files, threads=allowed_cores(), folder=str(folder)
         )
-        turns[peer] = partial(process.ask, "turn", _LIMIT_SECONDS, seconds=_TURN_SECONDS)
+        if relative_error(list(map(np.load, loaded["outputs"])), answer) <= MOST_ERROR:
+            turns[peer] = partial(process.ask, "turn", _LIMIT_SECONDS, seconds=_TURN_SECONDS)
     return turns
 
 
@@ -163,10 +179,10 @@ def made_up_inputs(described: Any) -> dict[str, Array]:
     return inputs
 
 
-def _session(file: str) -> Any:
+def _onnx_runtime(file: str, inputs: dict[str, Array]) -> list[Array]:
     onnxruntime = imported("onnxruntime")
     onnxruntime.set_default_logger_severity(3)  # it warns of each initializer that nothing reads
-    return onnxruntime.InferenceSession(file)
+    return list(onnxruntime.InferenceSession(file).run(None, inputs))
 
 
 def table_row(cells: Sequence[str]) -> str:

@@ -22,10 +22,15 @@ def test_zero_weights_count_for_nothing():
 
 def test_a_table_counts_for_its_gathered_rows():
     g = GraphBuilder("rows")
-    graph = g.finish(
-        g.add("gather", g.input("table", (1000, 8), "float32"), g.input("ids", (5,), "int64"), axis=0)
-    )
+    table = g.add("reshape", g.input("table", (8000,), "float32"), shape=[1000, 8])
+    graph = g.finish(g.add("gather", table, g.input("ids", (5,), "int64"), axis=0))
     assert least_bytes(graph) == 2 * 5 * 8 * 4 + 5 * 8
+
+
+def test_work_on_constants_alone_counts_for_nothing():
+    g, ones = GraphBuilder("folded"), np.ones((9, 9), np.float32)
+    weight = g.add("matmul", g.constant("a", ones), g.constant("b", ones))
+    assert terms(g.finish(g.add("matmul", g.input("x", (1, 9), "float32"), weight))) == 81
 
 
 def test_a_products_floor_is_its_multiply_adds_at_the_peak_rate():

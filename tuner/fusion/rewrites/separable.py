@@ -62,4 +62,4 @@ def _by_columns(pool: Reduce, read: Load, stages: list[Stage]) -> Expr:
     axes = [axis for axis in find(Axis, *indices) if axis is not first.axis]
     columns = tabulate(stages, f"columns{len(stages)}", axes, column)
     term = substitute(columns, {place: index for index, place in places.items()})
-    return Reduce(tuple(others), pool.reducer, (term,)).results[0]
+    return Reduce(tuple(others), pool.reducer.of_parts, (term,)).results[0]
