@@ -60,13 +60,13 @@ def _measure(arguments: argparse.Namespace, work: Path, gpu: Gpu | None) -> Resu
             print(f"Tuning {name}", file=sys.stderr)
             tunings[name] = tune(folder, budget, target)
 
-    rows = []
+    rows, host = [], probed_host() if target == "cpu" else None
     for name, workload in workloads.items():
         print(f"Timing {name}", file=sys.stderr)
         timings = run_contest(workload, folders[name], rivals(target, baselines), arguments.rounds)
         row = RowResult.of(table[name], workload, folders[name], tunings[name], timings)
-        if target == "cpu":
-            row.floor_ms = floor_ms(tuner.load_graph(folders[name].graph), probed_host())
+        if host:
+            row.floor_ms = floor_ms(tuner.load_graph(folders[name].graph), host)
         if arguments.subject == "model":
             working = (system for system in (OURS, ONNX_RUNTIME) if system in row.fastest_ms())
             row.peak_mib = {system: peak_mib(workload, folders[name], system) for system in working}

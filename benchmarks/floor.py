@@ -15,14 +15,19 @@ from tuner.measure.cpu.compiler import Compiler
 from tuner.measure.host import describe_host
 from tuner.measure.lab import open_lab
 from tuner.settings import Settings
-from tuner.target.device import Device
+from tuner.target.device import Device, Roofline
+
+_PROBES = 5
+_RATES = "issues_per_us", "l2_bytes_per_us", "l3_bytes_per_us", "memory_bytes_per_us"
 
 
 def probed_host() -> Device:
-    """With the best rates that it shows at this moment."""
+    """With the best of each rate over several probes, since a busy neighbour only ever lowers one."""
     device = describe_host()
     with open_lab(Compiler.find(Settings().cc), device) as lab:
-        return device.model_copy(update={"roofline": lab.measure_roofline()})
+        probes = [lab.measure_roofline() for _ in range(_PROBES)]
+    best = {name: max(getattr(each, name) for each in probes) for name in _RATES}
+    return device.model_copy(update={"roofline": Roofline(**best)})
 
 
 def floor_ms(graph: Graph, device: Device) -> float:

@@ -8,6 +8,7 @@ def test_a_model_is_tuned_checked_and_tabulated(tmp_path, monkeypatch, capsys):
         monkeypatch.setenv(name, "")
     monkeypatch.setattr("benchmarks.clocks._ROUNDS", 1)
     monkeypatch.setattr("benchmarks.models._LOADS", 1)
+    monkeypatch.setattr("benchmarks.floor._PROBES", 1)
     text = """<ir_version: 8, opset_import: ["" : 11]>
     net (float[n, 6] x) => (float[6] y) { t = Transpose(x) y = ReduceSum<axes = [1], keepdims = 0>(t) }"""
     onnx.save(onnx.parser.parse_model(text), tmp_path / "net.onnx")
