@@ -104,6 +104,10 @@ class TaskChoices:
     def _steps(self, axis: Axis, schedule: Schedule) -> int:
         return ceil(axis.extent / schedule.steps(axis, self.device.lanes).width)
 
+    def _block(self, axis: Axis, schedule: Schedule, parts: int) -> int:
+        """The fewest whole steps that cover `axis` in so many parts, as elements."""
+        return ceil(self._steps(axis, schedule) / parts) * schedule.steps(axis, self.device.lanes).width
+
     def _default_blocks(self, schedule: Schedule) -> dict[Axis, int]:
         """The fewest tasks whose tiles fit the cache, and that load the threads evenly."""
         threads = 1 if schedule.sharing == "serial" else self.device.threads
@@ -140,9 +144,7 @@ class TaskChoices:
             return blocks
         rows, wanted = inner[0], ceil(_TASKS_OF_A_THREAD * self.device.threads / _count(blocks))
         parts = max(min(wanted, rows.extent // _FEWEST_ROWS_OF_AN_ITEM), 1)
-        return blocks | {
-            rows: ceil(self._steps(rows, schedule) / parts) * schedule.steps(rows, self.device.lanes).width
-        }
+        return blocks | {rows: self._block(rows, schedule, parts)}
 
     def _batch(self, schedule: Schedule) -> int:
         """The extent of the outermost loop, if each step has products of its own operands."""
@@ -183,9 +185,8 @@ class TaskChoices:
         ):
             if tasks <= 1 or analysis.repeats_a_reduction(axis, blocks):
                 break
-            steps = self._steps(axis, schedule)
-            blocks[axis] = ceil(steps / tasks) * schedule.steps(axis, self.device.lanes).width
-            tasks = ceil(tasks / steps)
+            blocks[axis] = self._block(axis, schedule, tasks)
+            tasks = ceil(tasks / self._steps(axis, schedule))
         return blocks
 
 
