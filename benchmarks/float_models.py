@@ -22,7 +22,7 @@ def _image() -> dict[str, Any]:
     return {"pixel_values": torch.randn(1, 3, 224, 224)}
 
 
-def _classifier(config: Any) -> Example:
+def classifier(config: Any) -> Example:
     """With random weights. Its batch norms get the statistics of some images, or its values would vanish."""
     config.num_labels = 1000
     module = transformers.AutoModelForImageClassification.from_config(config)
@@ -36,7 +36,7 @@ def _classifier(config: Any) -> Example:
 
 def resnet18() -> Example:
     sizes = {"depths": [2, 2, 2, 2], "hidden_sizes": [64, 128, 256, 512]}
-    return _classifier(transformers.ResNetConfig(layer_type="basic", **sizes))
+    return classifier(transformers.ResNetConfig(layer_type="basic", **sizes))
 
 
 def text_encoder(name: str, length: int = 128) -> Example:
@@ -52,9 +52,9 @@ def _whisper_encoder() -> Example:
 
 MODELS: dict[str, Callable[[], Example]] = {
     "resnet18": resnet18,
-    "mobilenetv2": lambda: _classifier(transformers.MobileNetV2Config()),
+    "mobilenetv2": lambda: classifier(transformers.MobileNetV2Config()),
     # The exporter fails on the strides that its default attention leaves.
-    "swin": lambda: _classifier(transformers.SwinConfig(attn_implementation="eager")),
+    "swin": lambda: classifier(transformers.SwinConfig(attn_implementation="eager")),
     "whisper": _whisper_encoder,
     "vit_small": lambda: (transformers.AutoModel.from_pretrained("facebook/dinov2-small").eval(), _image()),
     "distilbert": partial(text_encoder, "distilbert/distilbert-base-uncased"),

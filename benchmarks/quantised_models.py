@@ -39,7 +39,7 @@ class Model:
     """Drawn for the float model at that path."""
 
 
-def _download_minilm(file: str, to: Path) -> None:
+def download_minilm(file: str, to: Path) -> None:
     from huggingface_hub import hf_hub_download
 
     shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{file}"), to)
@@ -58,7 +58,7 @@ def _export_smol(to: Path) -> None:
         shutil.move(f"{folder}/smollm2.onnx", to)
 
 
-def _to_four_bits(source: Path, to: Path) -> None:
+def to_four_bits(source: Path, to: Path) -> None:
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
     quantiser = MatMulNBitsQuantizer(str(source), block_size=32, is_symmetric=True, accuracy_level=4)
@@ -99,7 +99,7 @@ class _Calibration:
         self.get_next = partial(next, samples, None)
 
 
-def _to_static_qdq(source: Path, to: Path) -> None:
+def to_static_qdq(source: Path, to: Path) -> None:
     from onnxruntime.quantization import QuantFormat, QuantType, quantize_static
 
     random = np.random.default_rng(1)
@@ -117,13 +117,13 @@ def _to_static_qdq(source: Path, to: Path) -> None:
 MODELS = {
     "minilm_q": Model(
         "minilm",
-        partial(_download_minilm, "model.onnx"),
-        lambda _, to: _download_minilm("model_quantized.onnx", to),
+        partial(download_minilm, "model.onnx"),
+        lambda _, to: download_minilm("model_quantized.onnx", to),
         {"batch_size": 1, "sequence_length": 128},
         _sentence,
     ),
-    "smol_q4": Model("smol", _export_smol, _to_four_bits, {"seq": 1, "past": _PAST_TOKENS}, _next_token),
-    "resnet50_qdq": Model("resnet50", _export_resnet, _to_static_qdq, {}, _image),
+    "smol_q4": Model("smol", _export_smol, to_four_bits, {"seq": 1, "past": _PAST_TOKENS}, _next_token),
+    "resnet50_qdq": Model("resnet50", _export_resnet, to_static_qdq, {}, _image),
 }
 
 

@@ -27,16 +27,16 @@ _STYLES: Sequence[Style] = (
     *("ragged", "losing", "quantised", "ragged", "losing", "float16"),
     *("ragged", "losing", "quantised", "ragged", "bfloat16"),
 )
-_SHARE_OF_MODELS = 0.55
-_VISIT_OVER_SETUP = 2.5
+_SHARE_OF_MODELS = 0.6
+_VISIT_OVER_SETUP = 3
 """At least. Reading a model, its reference and its whole plan give no duel."""
 _MOST_DISTURBED = 10
 """Visits in a row."""
 
 
 def local_devices() -> list[Options]:
-    """Each instruction set that this machine runs, with all its threads and with one."""
-    threads = dict.fromkeys([allowed_cores(), 1])
+    """Each instruction set that this machine runs, with one thread and, twice as often, with all."""
+    threads = allowed_cores(), 1, allowed_cores()
     isas = [isa.name for isa in host_instruction_sets() if isa.name in get_args(Arch)]
     return [Options.of(arch=isa, threads=count) for count in threads for isa in isas]
 

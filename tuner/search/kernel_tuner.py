@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from tuner.loops.schedule import Unschedulable
 from tuner.measure.host import allowed_cores
 from tuner.schedule.space import Draft
 from tuner.schedule.transfer import carried_over, core_of, reductions_of
+from tuner.search.contest import Contest
 from tuner.search.proposals import Proposals
 from tuner.search.ranking import Ranking
 from tuner.search.trials import Candidate, Trials
@@ -67,6 +69,18 @@ class KernelTuner:
         growth = self.costs.estimator.ms(call.kernel) / self.costs.estimator.ms(donor.kernel)
         suits = draft.estimate.ms <= _MISFIT * max(growth, 1) * given.estimate.ms
         return self.proposals(call.kernel).adopt(draft) if suits else None
+
+    def exchanges(
+        self, contests: Iterable[Contest], seconds: float, slowest_ms: float
+    ) -> Iterator[Candidate]:
+        """Neither side may win by a schedule that the other could have had too."""
+        for contest in (each for each in contests if self.costs.is_tried(each.calls)):
+            for side, other in permutations([contest.fused_calls, contest.split_calls]):
+                for call in side:
+                    own = self.trials.seconds_for([call])
+                    if own < seconds and (draft := self.matched(call, other)):
+                        seconds -= own
+                        yield Candidate(call, draft, min(self.costs.ms([call]), slowest_ms))
 
     def matched(self, call: Call, rivals: Iterable[Call]) -> Draft | None:
         """The best schedule of a rival with the same reductions that runs quicker, if that is new here."""

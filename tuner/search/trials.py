@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from statistics import median
 from typing import NamedTuple
 
+from tuner.cost.features import GRAPH_WEIGHTS
 from tuner.cost.schedule_features import named_features
 from tuner.fusion.kernel import Call, Kernel
 from tuner.loops.program import Program
@@ -165,9 +166,8 @@ class Trials:
 
     def _pass(self, kernel: Kernel, draft: Draft, ms: float, steady_ms: float, is_fact: bool) -> None:
         features = named_features(draft, self.costs.device)
-        self.history.tell(
-            kernel, Trial(draft.schedule, ms=ms, steady_ms=steady_ms), features, is_fact=is_fact
-        )
+        logged = features | {GRAPH_WEIGHTS: self.costs.flow.weight_bytes}
+        self.history.tell(kernel, Trial(draft.schedule, ms=ms, steady_ms=steady_ms), logged, is_fact=is_fact)
         if is_fact:
             self.timed.append((kernel.key, list(features.values()), steady_ms))
             self._disturbed.pop((kernel, draft.schedule), None)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
-from itertools import permutations
+from functools import partial
 
 from tuner.errors import TuningError
 from tuner.fusion.kernel import Kernel
@@ -141,7 +141,7 @@ class Search:
                     return
                 self.trials.run(self._candidates(agenda.plan, batch))
                 racing = sum(self._seconds_to_compare(contest, again=True) for contest in batch)
-                for more in (self._second_chances, self._exchanges):
+                for more in (self._second_chances, partial(self.tuner.exchanges, slowest_ms=self.holder.ms)):
                     candidates = more(batch, (seconds_left() - racing) / 2)
                     self.trials.run(each for each in candidates if each.call.kernel not in raced)
                 for contest in batch:
@@ -205,16 +205,6 @@ class Search:
                 seconds -= self.trials.seconds_for([call])
                 if seconds > 0 and (draft := self.tuner.propose(call)):
                     yield Candidate(call, draft, min(self.costs.ms([call]), self.holder.ms))
-
-    def _exchanges(self, contests: Sequence[Contest], seconds: float) -> Iterator[Candidate]:
-        """Neither side may win by a schedule that the other could have had too."""
-        for contest in (each for each in contests if self.costs.is_tried(each.calls)):
-            for side, other in permutations([contest.fused_calls, contest.split_calls]):
-                for call in side:
-                    own = self.trials.seconds_for([call])
-                    if own < seconds and (draft := self.tuner.matched(call, other)):
-                        seconds -= own
-                        yield Candidate(call, draft, min(self.costs.ms([call]), self.holder.ms))
 
     def _is_hopeless(self, contest: Contest) -> bool:
         """Each further schedule of a kernel that is far too slow would take its whole time limit too."""

@@ -21,6 +21,7 @@ from tuner.search.comparison import compare
 from tuner.search.contest import Contest
 from tuner.search.duels import duels_of
 from tuner.search.forms import family_of, first_of_each
+from tuner.search.kernel_tuner import KernelTuner
 from tuner.search.legality import LEGAL_WORK_LIMIT
 from tuner.search.ranking import Ranking
 from tuner.search.site import Site
@@ -48,6 +49,7 @@ class Campaign:
         self.history, own = self.costs.history, self.costs.estimator.ranking
         self.ranking = own if own.guide else Ranking(own.device, guide, rewrites=True)
         self.trials = Trials(Assembly(self.costs), measurer, Budget(inf))
+        self._tuner = KernelTuner(self.trials, self.ranking)
         self.speedups: list[float] = []
         """Of the duels that were logged."""
         self._chance, self._tuned = random.Random(flow.key), set[Kernel]()
@@ -69,6 +71,7 @@ class Campaign:
                 for draft in drafts(call)
                 if draft.schedule not in self.history.trials(call.kernel)
             )
+        self.trials.run(self._tuner.exchanges((contest for _, contest in contests), inf, _SLOWEST_MS))
         for edge, contest in contests:
             speedup = self.costs.is_tried(contest.calls) and compare(contest, self.trials, _DUEL_SECONDS)
             if speedup and self.history.comparisons[contest.key].is_fact:
