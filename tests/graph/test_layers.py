@@ -125,6 +125,22 @@ def test_pools_in_any_layout(name, space):
         assert_same([got], [np.einsum(f"NC{space}->{layout}", want)], label=str(attributes))
 
 
+@pytest.mark.parametrize(
+    ("name", "attributes", "want"),
+    [
+        ("max", {}, 11),
+        ("avg", {}, 5.5),
+        ("avg", {"padding": [1, 0], "count_include_pad": True}, 66 / 20),
+        ("max", {"dilation": 2}, 10),
+    ],
+)
+def test_a_lone_window_far_larger_than_the_data(name, attributes, want):
+    """EfficientNet's exports pool a 7x7 image with a window of 1280x1280."""
+    x, window = np.arange(12, dtype=np.float32).reshape(1, 1, 3, 4), {"pool_size": 10**5, "strides": 10**6}
+    got = result(f"{name}_pool2d", x, ceil_mode=True, **window, **attributes)
+    assert got.shape == (1, 1, 1, 1) and got.item() == pytest.approx(want)
+
+
 def test_windows_that_hold_only_padding():
     x, attributes = np.float32([[[-5]]]), {"pool_size": 1, "padding": [1, 0]}
     assert_same(

@@ -45,7 +45,7 @@ def _register_sliding(space: str) -> None:
             Layout.of("layout", layout, standard, x),
             one_per_dimension("pool_size", pool_size, rank),
         )
-        windows = Windows.over(x, order, taps, strides, padding, dilation, ceil_mode)
+        windows = Windows.over(x, order, taps, strides, padding, dilation, ceil_mode).trimmed()
         draft.output(_shape(x, order, windows.steps), _pooled(draft, windows, "max"))
         return lambda values: order.stored_view(_folded(np.maximum, windows.view(values, _neutral("max", x))))
 
@@ -67,7 +67,7 @@ def _register_sliding(space: str) -> None:
             Layout.of("layout", layout, standard, x),
             one_per_dimension("pool_size", pool_size, rank),
         )
-        windows = Windows.over(x, order, taps, strides, padding, dilation, ceil_mode)
+        windows = Windows.over(x, order, taps, strides, padding, dilation, ceil_mode).trimmed()
         total = _pooled(draft, windows, "add")
 
         def formula(at: At) -> Expr:

@@ -1,7 +1,7 @@
 """Windows that slide over an image: the geometry that convolutions and pools share."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Self, TypeVar
 
 import numpy as np
@@ -91,6 +91,12 @@ class Slide:
     def leaves_data(self) -> bool:
         return self.before != 0 or self.reach > self.size
 
+    def trimmed(self) -> Self:
+        """Less the taps that overhang the padding in a lone window, which may be far larger than the data."""
+        if self.span <= (whole := self.before + self.size + self.after) or not whole:
+            return self
+        return replace(self, taps=-(-whole // self.dilation), stride=whole, ceil_mode=False)
+
     def place(self, step: Index, tap: Index) -> Index:
         return step * self.stride + tap * self.dilation
 
@@ -136,6 +142,9 @@ class Windows:
     @property
     def steps(self) -> tuple[int, ...]:
         return tuple(slide.steps for slide in self.slides)
+
+    def trimmed(self) -> Self:
+        return replace(self, slides=tuple(slide.trimmed() for slide in self.slides))
 
     def places(self, steps: Sequence[Index], taps: Sequence[Index]) -> At:
         return tuple(slide.place(*at) for slide, *at in zip(self.slides, steps, taps, strict=True))
