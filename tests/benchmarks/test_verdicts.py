@@ -1,3 +1,4 @@
+import tuner
 from benchmarks.verdicts import Case, main, summary
 from tests.search.conftest import simulated  # noqa: F401
 from tests.search.graphs import chain
@@ -17,7 +18,7 @@ def test_the_shares_by_hand():
         Case(0.6, tie, illegal, False),
         Case(1.05, tie, fuse, True),
     ]
-    counts, _, _, *rows, held, decided = summary(cases)
+    counts, _, _, *rows, held, decided, split = summary(cases)
     assert counts.startswith("4 edges were timed. Fusing won by over 10% in 1, and lost in 2.")
     assert rows == [
         "| The model | 66.7% | 100.0% | 50.0% |",
@@ -26,14 +27,23 @@ def test_the_shares_by_hand():
         "| TVM's rule | 33.3% | 0.0% | 50.0% |",
     ]
     assert "held 75.0%" in held and "3 clear cases, 2 got" in decided and "50.0% of those" in decided
+    assert "called 0.0% of the losses" in split
+    assert (
+        "called 50.0% of the losses" in [*summary([cases[1], Case(0.5, said("split", 0.6), tie, True)])][-1]
+    )
 
 
-def test_a_graph_counts_only_while_the_log_knows_nothing_of_it(request, monkeypatch, capsys):
+def test_every_graph_is_predicted_before_any_is_tuned(request, monkeypatch, capsys):
     request.getfixturevalue("simulated")
     for name in ("FUSETUNE_HOME", "FUSETUNE_DATABASE_URL"):  # so that they are put back
         monkeypatch.setenv(name, "")
-    monkeypatch.setattr("benchmarks.verdicts.drawn_graph", lambda _: chain("exp", "relu", shape=(8, 16)))
+    monkeypatch.setattr(
+        "benchmarks.verdicts.drawn_graph", lambda _, style: chain("exp", "relu", shape=(8, 16))
+    )
+    predicted, predict = [], tuner.predict
+    monkeypatch.setattr(tuner, "predict", lambda *a, **k: predicted.append(predict(*a, **k)) or predicted[-1])
     main(["--graphs", "2", "--budget", "12"])
     output = capsys.readouterr().out
-    assert "1 edges were timed. Fusing won by over 10% in 1," in output
+    assert [report.fusions[0].source for report in predicted] == ["predicted"] * 2
+    assert "2 edges were timed. Fusing won by over 10% in 2," in output
     assert "| TVM's rule | 100.0% | 100.0% | none |" in output
