@@ -14,7 +14,7 @@ import sqlalchemy as sa
 
 from benchmarks.collection.data import write_trimmed
 from benchmarks.collection.held_out import HeldOut
-from benchmarks.collection.journal import Visit
+from benchmarks.collection.journal import Visit, visits_of, write_visits
 from tuner.cost.features import FEATURE_VERSION
 from tuner.cost.scores import Scores
 from tuner.cost.training import can_train, train
@@ -35,11 +35,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--to", type=Path, metavar="FOLDER", help="in place of the package's own starter")
     options = parser.parse_args(arguments)
     folder = options.to or FOLDER / options.target
-    print(*make_starter(connect(Settings().database), options.target, folder, options.command), sep="\n")
+    engine, visits = connect(Settings().database), visits_of(FOLDER / options.target)
+    print(*make_starter(engine, options.target, folder, options.command, visits), sep="\n")
 
 
 def make_starter(
-    engine: sa.Engine, target: str, folder: Path, command: str, visits: Sequence[Visit] = ()
+    engine: sa.Engine, target: str, folder: Path, command: str, visits: Sequence[Visit]
 ) -> Iterator[str]:
     """Writes it, and returns the lines of its scores. `visits` tell the kinds and families of graphs."""
     folder.mkdir(parents=True, exist_ok=True)
@@ -49,6 +50,8 @@ def make_starter(
         write_trimmed(export, folder / DATA)
     gathering = Gathering()
     gathering.add_export(folder / DATA, up_to=inf)
+    graphs = {graph for _, _, graph in gathering.origins}
+    visits = [visit for visit in visits if visit.graph_key in graphs]
     evidence = gathering.evidence_with({visit.graph_key: visit.family for visit in visits if visit.family})
     if not can_train(evidence):
         raise InputError(
@@ -66,6 +69,7 @@ def make_starter(
         scores=scores_of(model, Scores.of(forecast, evidence)),
     )
     Starter(folder, card).write(contents_of(model))
+    write_visits(folder, visits)
     return HeldOut(
         evidence, forecast, gathering.origins, {rig.key: rig.device for rig in rigs}, visits
     ).tables()

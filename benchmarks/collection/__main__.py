@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.collection.journal import Journal, Visit
+from benchmarks.collection.journal import Journal, Visit, visits_of
 from benchmarks.collection.real import Model
 from benchmarks.collection.visits import Collection, local_devices
 from benchmarks.starter import make_starter
@@ -66,7 +66,8 @@ def _train(folder: Path, journal: Journal, models: Sequence[Model], *, with_earl
         engine = connect(f"sqlite:///{scratch}/merged.db")
         for export in (fresh, *[FOLDER / "cpu" / DATA] * with_earlier):
             import_log(engine, export)
-        print(*make_starter(engine, "cpu", folder / "starter", command, journal.visits), sep="\n")
+        visits = [*journal.visits, *visits_of(FOLDER / "cpu")]
+        print(*make_starter(engine, "cpu", folder / "starter", command, visits), sep="\n")
         engine.dispose()
 
 

@@ -1,4 +1,4 @@
-"""How a model does on what it has not seen: by kind of graph, on another instruction set, and for whole models."""
+"""How a model does on what it has not seen: kinds of graphs, instruction sets, machines and whole models."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass, replace
@@ -54,18 +54,36 @@ class HeldOut:
             yield from self._rows(f"{isa}, which the model has seen", self.forecast, own)
             for title, forecast in self._unseen(own, self._isas != isa).items():
                 yield from self._rows(f"{isa} unseen, {title}", forecast, own)
+        is_earlier = ~np.isin(self._devices, self._devices[self._judged])
+        for title, forecast in self._unseen(self._judged, is_earlier).items():
+            yield from self._rows(f"The machine unseen, {title}", forecast, self._judged)
+        yield from self._calibration()
         yield from self._whole_models()
 
-    def _rows(self, title: str, forecast: Forecast, kernels: Array) -> Iterator[str]:
-        """As `predict` would judge them: real models by static features, and drawn graphs by drafts."""
+    def _as_predicted(self, forecast: Forecast, kernels: Array) -> tuple[Forecast, Evidence]:
+        """Either way of the result judges real models by static features, and drawn graphs by drafts."""
         is_real = self._kinds == REAL
         ways = (is_real, *[is_real[self.evidence.fused.kernels[:, 0]]] * 3)
         schedules, *parts = astuple(forecast)
         said = (np.stack([np.where(way, *part)] * 2) for way, part in zip(ways, parts, strict=True))
-        forecast, evidence = (
-            Forecast(schedules, *said).within(self.evidence, kernels),
-            self.evidence.within(kernels),
+        return Forecast(schedules, *said).within(self.evidence, kernels), self.evidence.within(kernels)
+
+    def _calibration(self) -> Iterator[str]:
+        is_real = self._kinds == REAL
+        real, drawn = (
+            Scores.of(*self._as_predicted(self.forecast, kernels)).intervals["drafts"].calibration
+            for kernels in (is_real, self._judged & ~is_real)
         )
+        titles = [
+            each for kind in ("real models", "drawn graphs") for each in (f"Mean, {kind}", "Won", "Duels")
+        ]
+        yield from ("", _row(["Chance from", *titles]), _row(["---", *["---:"] * len(titles)]))
+        for bands in zip(real, drawn, strict=True):
+            cells = (cell for b in bands for cell in (_percent(b.chance), _percent(b.won), f"{b.duels:,}"))
+            yield _row([f"{bands[0].lowest:.0%}", *cells])
+
+    def _rows(self, title: str, forecast: Forecast, kernels: Array) -> Iterator[str]:
+        forecast, evidence = self._as_predicted(forecast, kernels)
         if not len(evidence.speedups):
             return
         scores = Scores.of(forecast, evidence)
@@ -76,7 +94,7 @@ class HeldOut:
             np.mean(abs(forecast.kernels[STATIC] - evidence.least(evidence.times)) < _NEAR),
         )
         counts = (f"{count:,}" for count in (scores.winning + scores.losing, scores.losing))
-        yield _row([title, *counts, *("" if share is None else f"{share:.1%}" for share in shares)])
+        yield _row([title, *counts, *map(_percent, shares)])
 
     def _unseen(self, judged: Array, others: Array) -> dict[str, Forecast]:
         """Each half of the judged families, by a model of the other kernels that is corrected by the other half."""
@@ -157,6 +175,10 @@ class HeldOut:
     @cached_property
     def _judged(self) -> Array:
         return np.asarray((self._kinds != "") | (not self.visits))
+
+
+def _percent(share: float | None) -> str:
+    return "" if share is None else f"{share:.1%}"
 
 
 def _row(cells: Sequence[str]) -> str:

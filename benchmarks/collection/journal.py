@@ -1,10 +1,14 @@
 """What a collection knows beyond the log: which graph was what, and how long each took."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from pydantic import BaseModel
 
+from tuner.store.exchange.files import read_lines, write_lines
+
 REAL = "real"
+_BESIDE_A_STARTER = "visits.jsonl.xz"
 
 
 class PlanKernel(BaseModel):
@@ -48,3 +52,13 @@ class Journal:
         self.visits.append(visit)
         with self._path.open("a", encoding="utf-8") as file:
             file.write(visit.model_dump_json() + "\n")
+
+
+def visits_of(starter: Path) -> list[Visit]:
+    """Those that gave the data in this folder. Without them, a model's family could not be held out."""
+    path = starter / _BESIDE_A_STARTER
+    return [Visit.model_validate_json(line) for _, line in read_lines(path)] if path.exists() else []
+
+
+def write_visits(starter: Path, visits: Iterable[Visit]) -> None:
+    write_lines(starter / _BESIDE_A_STARTER, (visit.model_dump_json() for visit in visits))

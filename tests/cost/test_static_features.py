@@ -48,6 +48,23 @@ def test_a_second_convolution_needs_a_halo_of_the_first():
     assert [product.is_reduced for product in static.instructions.products] == [False, True]
 
 
+def test_an_output_is_computed_whole_though_its_reader_takes_a_slice():
+    g = GraphBuilder("graph")
+    product = g.add("dense", g.input("x", [8, 32]), g.constant("w", shape=[256, 32]))
+    part = g.add("relu", g.add("slice", product, starts=[0], stops=[64], axes=[1]))
+    (call,) = one_group(Dataflow(g.finish(product, part))).calls
+    assert static_features(call.kernel, 16).instructions.multiply_adds == 8 * 32 * 256 / 16
+
+
+def test_weights_come_from_as_far_as_the_rest_of_the_graph_pushes_them():
+    g, cpu = GraphBuilder("graph"), CPUS[0]
+    product = g.add("dense", g.input("x", [1, 128]), g.constant("w", shape=[128, 128]))
+    (call,) = one_group(Dataflow(g.finish(product))).calls
+    alone, among_others = (kernel_features(call.kernel, cpu, weights) for weights in (0, 4 * cpu.l3_bytes))
+    reading_ms = 128 * 128 * 4 / cpu.roofline.memory_bytes_per_us / 1000
+    assert 2**alone.estimate_log_ms < reading_ms < 2**among_others.estimate_log_ms
+
+
 def test_moves_are_told_apart():
     def moves(define):
         counts = static_of(define).instructions

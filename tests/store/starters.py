@@ -3,7 +3,9 @@
 import json
 import lzma
 from functools import cache
+from statistics import mode
 
+from benchmarks.collection.journal import REAL, visits_of
 from tuner.store.exchange import import_log
 from tuner.store.starter import starter_for
 
@@ -16,21 +18,20 @@ def records():
         return [json.loads(line) for line in lines]
 
 
-def is_unguarded(record):
-    """A trial of a form as it was lowered without its guard. Its schedule does not replay."""
-    rewrites = json.loads(record.get("schedule", "{}")).get("rewrites", ())
-    return any(name.startswith(("fold", "sparse", "winograd")) for name in rewrites)
+@cache
+def drawn():
+    """The visits to small graphs that gave several duels, on the device that had the most of those."""
+    visits = [visit for visit in visits_of(DATA.parent) if visit.kind != REAL and len(visit.speedups) > 1]
+    device = mode(visit.device_key for visit in visits)
+    return [visit for visit in visits if visit.device_key == device]
 
 
 def add_graphs(engine, folder, numbers, change=lambda record: record, devices=()):
     """Imports the graphs with these numbers, after `change` has had each trial and duel."""
-    keys = list(dict.fromkeys(record["graph_key"] for record in records() if "graph_key" in record))
-    wanted = {keys[number] for number in numbers}
-    measured = [change(r) for r in records() if r.get("graph_key") in wanted and not is_unguarded(r)]
-    kernels = {record.get("kernel_key") for record in measured}
-    others = [
-        r for r in records() if "graph_key" not in r and (r["record"] != "kernel" or r["key"] in kernels)
-    ]
+    wanted = {drawn()[number].graph_key for number in numbers}
+    measured = [change(record) for record in records() if record.get("graph_key") in wanted]
+    used = {None, drawn()[0].device_key, *(record.get("kernel_key") for record in measured)}
+    others = [record for record in records() if "graph_key" not in record and record.get("key") in used]
     path = folder / "some.jsonl"
     path.write_text("".join(f"{json.dumps(record)}\n" for record in (*others, *devices, *measured)))
     import_log(engine, path)

@@ -8,7 +8,7 @@ import tuner
 from benchmarks.rows import ROWS
 from tests.kernels import one_group
 from tests.store.exports import on
-from tests.store.starters import DATA, add_graphs, as_new, on_another_machine, records, remove_starter
+from tests.store.starters import DATA, add_graphs, as_new, drawn, on_another_machine, records, remove_starter
 from tuner.cost.evidence import Evidence
 from tuner.cost.features import FEATURE_VERSION
 from tuner.cost.forecast import Forecast
@@ -49,8 +49,7 @@ def test_the_starter_has_its_data_and_no_kernel_of_the_benchmark():
     passed = [r for r in records() if r["record"] == "trial" and r["status"] == "ok"]
     assert len(passed) == starter_for("cpu").card.trained_on >= 15_000
     assert {r["feature_version"] for r in passed} == {FEATURE_VERSION}
-    # Version 4 added guards, and changed no other schedule. After any further one, measure again.
-    assert (max(r["generator_version"] for r in passed), GENERATOR_VERSION) == (3, 8)
+    assert sum(r["generator_version"] == GENERATOR_VERSION for r in passed) > 10_000, "collect afresh"
     assert DATA.stat().st_size < 10**7
     known = {record["kernel_key"] for record in passed}
     for row in ROWS.values():
@@ -83,7 +82,7 @@ def test_the_starter_still_fits_todays_features(store, tmp_path):
 @pytest.mark.long
 def test_a_better_model_takes_over_unless_one_is_pinned(store, tmp_path):
     starter = store.in_use()
-    add_graphs(store.engine, tmp_path, range(20), on_another_machine)
+    add_graphs(store.engine, tmp_path, range(28), on_another_machine)
     assert is_due(store)
     store.use(starter, "pinned")
     passed_over = retrain(store, with_starter=False)
@@ -93,7 +92,7 @@ def test_a_better_model_takes_over_unless_one_is_pinned(store, tmp_path):
     store.use(starter, "current")
     succession = retrain(store, with_starter=False)
     assert [row.status for row in store.rows()] == ["current", "spare", "spare"]
-    assert store.current().id == succession.model.id and succession.scores.graphs == 20
+    assert store.current().id == succession.model.id and succession.scores.graphs == 28
     assert evaluate(store, succession.model).since is None
     assert evaluate(store, starter).since == succession.holder_scores
 
@@ -123,8 +122,9 @@ def test_trials_that_name_no_graph_are_held_out_together(store, tmp_path):
 
 
 def test_the_starters_graphs_are_those_that_its_command_draws():
-    keys = dict.fromkeys(record["graph_key"] for record in records() if "graph_key" in record)
-    assert {Dataflow(drawn_graph(seed)).key for seed in (*range(10), *range(2000, 2010))} <= keys.keys()
+    for visit in drawn()[:20]:
+        graph = drawn_graph(int(visit.name.removeprefix("drawn")), style=visit.kind)
+        assert Dataflow(graph).key == visit.graph_key
 
 
 @on("postgresql")

@@ -49,9 +49,12 @@ def estimate(work: Workload, kernel: Kernel, device: Device) -> Estimate:
 
 
 def static_estimate(
-    kernel: Kernel, static: StaticFeatures, device: Device, saving: float = 1
+    kernel: Kernel, static: StaticFeatures, device: Device, saving: float = 1, graph_weights: int = 0
 ) -> tuple[Estimate, int]:
-    """Without a schedule, and the threads that it assumes. A rewrite divides the multiply-adds by `saving`."""
+    """Without a schedule, and the threads that it assumes. A rewrite divides the multiply-adds by `saving`.
+
+    A run of its graph reads `graph_weights` bytes before it comes round to the kernel's own again.
+    """
     rates, work, unshared = device.roofline, static.instructions, static.tasks.unshared
     serial = unshared / work.done if unshared < work.done else 0
     on_a_cpu = work.issues / sqrt(saving) + work.loop_starts  # the transforms take back part of it
@@ -59,9 +62,17 @@ def static_estimate(
     data, alone = static.touched(kernel.inputs + kernel.outputs) or 1, issues / rates.issues_per_us
     is_long = max(alone, data / rates.l2_bytes_per_us) > _FORKS_WORTH_THREADS * rates.fork_us
     threads = device.threads if is_long else 1
-    rate = rates.l2_bytes_per_us if data <= device.l2_bytes * threads else _rate_beyond_l2(data, device)
+    weights = static.touched(kernel.weights)
+    memory = (data - weights) / read_rate(data, device, threads)
+    memory += weights / read_rate(max(data, graph_weights), device, threads)
     overhead = _TASK_US + rates.fork_us * (threads > 1)
-    return Estimate(alone * (serial + (1 - serial) / threads), 0, data / rate / threads, overhead), threads
+    return Estimate(alone * (serial + (1 - serial) / threads), 0, memory, overhead), threads
+
+
+def read_rate(data: int, device: Device, threads: int) -> float:
+    """In bytes a microsecond, for threads that go through so many again and again."""
+    is_near = data <= device.l2_bytes * threads
+    return threads * (device.roofline.l2_bytes_per_us if is_near else _rate_beyond_l2(data, device))
 
 
 def overlapped(*demands: float) -> float:

@@ -27,7 +27,7 @@ _FEATURES = {
         memory_share cache_share reading_log_ms written_share final_share constant_share inputs outputs moves stores
         l1_miss_runs l2_miss_runs l1_misses_over_data l2_misses_over_data run_log_bytes written_run streams prefetches
         streaming_share hot_streams hot_outer_streams hot_leap hot_move_share usual_streams usual_leap tile_moves
-        passed_over_l2 passed_over_fused""",
+        passed_over_l2 passed_over_fused weights_share byte_share""",
     Cause.ARITHMETIC: """
         compute_share arithmetic library_calls divisions exponentials polynomials selections merges in_reductions
         recomputation inlined_recomputation unshared halo repeated online half_share stages""",
@@ -38,7 +38,8 @@ _FEATURES = {
         moved_over_fused""",
     Cause.CACHES: """
         tiles tiles_over_l1 largest_tile_over_l2 reused_over_l2 reread_over_l1 shared_inputs_over_l2 scratch_over_l1
-        data_over_l2 data_over_one_l2 data_over_l3 hot_over_l1 hot_outer_over_l1 split_data_over_l2 sweeps""",
+        data_over_l2 data_over_one_l2 data_over_l3 hot_over_l1 hot_outer_over_l1 split_data_over_l2 sweeps
+        graph_weights_over_l3""",
     Cause.VECTORS: """
         shuffles scattered gathered lane_gathers lane_guards lane_indices lane_extent lane_fill lanes_reduce lane_use
         last_extent alignment unaligned partial strided_stores broadcasts scalar hot_lanes hot_tails usual_lanes
@@ -50,7 +51,7 @@ _FEATURES = {
     Cause.PRODUCTS: """
         multiply_adds products inner_products epilogue prologue winograd winograd_saving sparse packs product_terms
         product_window product_columns product_rows product_fill product_along_output product_operands_over_l2
-        product_packed product_density""",
+        product_packed product_density paired in_words""",
     Cause.PRECEDENT: """
         estimate_log_ms best_estimate over_sketch correction output_elements is_start heaviest_share heaviest_place
         heaviest_over_fused lightest_over_fused fused_log_ms lightest_log_ms unlikeness bias""",

@@ -17,13 +17,13 @@ _TRUST_IN_SUMS = 0.8
 _USUAL_ERROR = 0.5
 _PLAIN = 0.2
 """From here on, being on the wrong side of 1 counts in full."""
-_WEIGHT_OF_WINS, _WEIGHT_OF_LOSSES = 2, 6
-"""Of being on the wrong side. Fusions that lose are the rarer."""
+_WEIGHT_OF_THE_SIDE = 2
+"""Of being on the wrong one."""
 
 
 def fit_contests(rows: Array, speedups: Array) -> Trees:
     want, wins = squashed(speedups), speedups > 0
-    stakes = np.where(wins, _WEIGHT_OF_WINS, _WEIGHT_OF_LOSSES) * np.minimum(abs(speedups) / _PLAIN, 1) ** 2
+    stakes = _WEIGHT_OF_THE_SIDE * np.minimum(abs(speedups) / _PLAIN, 1) ** 2
 
     def loss(predicted: Array) -> tuple[Array, Array]:
         weights, chance = trust(predicted - want, _USUAL_ERROR), expit(2 * predicted)

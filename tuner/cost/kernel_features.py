@@ -6,11 +6,12 @@ from math import ceil, log2, prod
 from operator import attrgetter
 from typing import NamedTuple
 
-from tuner.analysis.roofline import static_estimate
+from tuner.analysis.roofline import read_rate, static_estimate
 from tuner.analysis.static import static_features
 from tuner.analysis.static.instructions import Product
 from tuner.analysis.static.steps import long_dimensions
 from tuner.fusion.kernel import Kernel
+from tuner.fusion.rewrites.paired import may_be_paired
 from tuner.fusion.rewrites.winograd import winograd_saving
 from tuner.graph.operators.quantization import BYTES
 from tuner.graph.tensor import Shape, Tensor
@@ -68,6 +69,9 @@ class KernelFeatures(NamedTuple):
     constant_share: float
     crossing_share: float  # that threads divide otherwise than by rows
     half_share: float
+    byte_share: float
+    weights_share: float  # of the estimate, to read them from where the rest of the graph leaves them
+    graph_weights_over_l3: float
     device_lanes: float
     output_elements: float
     last_extent: float  # of the largest output, in vectors
@@ -78,6 +82,8 @@ class KernelFeatures(NamedTuple):
     nests: float
     products: float
     winograd_saving: float
+    paired: float  # this and the next: 1 if it has that form
+    in_words: float
     inner_products: float  # the share of multiply-adds whose results another reduction reads
     product_terms: float  # this and the rest: of the largest product
     product_window: float
@@ -91,9 +97,9 @@ class KernelFeatures(NamedTuple):
 
 
 def kernel_features(
-    kernel: Kernel, device: Device, *, sparse: bool = True, winograd: bool = True
+    kernel: Kernel, device: Device, graph_weights: int = 0, *, sparse: bool = True, winograd: bool = True
 ) -> KernelFeatures:
-    """The flags say which of its forms may run."""
+    """`graph_weights` is as for `static_estimate`. The flags say which of its forms may run."""
     if kernel.structure and not sparse:
         kernel = replace(kernel, key=f"{kernel.key} dense", structure={})
     saving = winograd_saving(kernel) if winograd and not device.limits else 1
@@ -102,7 +108,8 @@ def kernel_features(
     work, tasks = static.instructions, static.tasks
     tensors = *kernel.inputs, *kernel.outputs
     data, done, needed = static.touched(tensors) or 1, work.done or 1, work.needed or 1
-    estimate, threads = static_estimate(kernel, static, device, saving)
+    estimate, threads = static_estimate(kernel, static, device, saving, graph_weights)
+    weights, cycled = static.touched(kernel.weights), max(data, graph_weights)
     compute, memory, total = estimate.compute, estimate.memory, 1000 * estimate.ms
     slots = total * rates.issues_per_us * threads
     counts = (
@@ -143,6 +150,9 @@ def kernel_features(
             static.touched(kernel.constants) / data,
             min(tasks.crossing_bytes / data, 1),
             static.touched([tensor for tensor in tensors if tensor.dtype.is_half]) / data,
+            static.touched([tensor for tensor in tensors if tensor.dtype.size == 1]) / data,
+            weights / read_rate(cycled, device, threads) / total,
+            _log(cycled / device.l3_bytes),
             lanes,
             _log(result.elements),
             _log(_last_extent(result.shape) / lanes),
@@ -153,6 +163,8 @@ def kernel_features(
             work.nests,
             len(work.products),
             saving,
+            sparse and device.adds_beside_multiplying and may_be_paired(kernel),
+            bool(kernel.packed),
             *(_of_products(work.products, kernel, device) if work.products else _NO_PRODUCT),
         ]
     )

@@ -57,12 +57,16 @@ class CostModel:
         kernels: Sequence[Kernel],
         starts: Sequence[Draft | None],
         device: Device,
+        graph_weights: int,
         *,
         rewrites: bool = True,
     ) -> list[Outlook]:
         """From their static features, and from the likeliest start of each that was drafted."""
         static = np.array(
-            [kernel_features(kernel, device, sparse=rewrites, winograd=rewrites) for kernel in kernels],
+            [
+                kernel_features(kernel, device, graph_weights, sparse=rewrites, winograd=rewrites)
+                for kernel in kernels
+            ],
             np.float32,
         )
         rows = static_rows(static)

@@ -6,7 +6,9 @@ from statistics import fmean
 from typing import NamedTuple
 
 from tuner.analysis.busy_loops import BusyLoop
+from tuner.fusion.rewrites.paired import PAIRED
 from tuner.fusion.rewrites.sparse import is_sparse
+from tuner.fusion.rewrites.words import is_in_words
 from tuner.graph.tensor import Tensor
 from tuner.schedule.space import Draft
 from tuner.target.device import Device
@@ -96,6 +98,8 @@ class ScheduleFeatures(NamedTuple):
     sparse: float
     online: float
     winograd: float
+    paired: float
+    in_words: float
     is_start: float
     device_lanes: float  # narrower vectors come with fewer registers, and no masks
     teams: float  # on a GPU: the threads that share a task
@@ -155,6 +159,8 @@ def schedule_features(draft: Draft, device: Device) -> ScheduleFeatures:
             is_sparse(schedule.rewrites),
             any(name.startswith("online") for name in schedule.rewrites),
             bool(kernel.bulk),
+            PAIRED in schedule.rewrites,
+            is_in_words(schedule.rewrites),
             draft.is_start,
             device.lanes,
             schedule.team,

@@ -22,10 +22,17 @@ class Estimator:
     """Its answers are remembered, and never depend on what was asked before."""
 
     def __init__(
-        self, device: Device, model: CostModel | None, *, drafts: bool, rewrites: bool = True
+        self,
+        device: Device,
+        model: CostModel | None,
+        graph_weights: int = 0,
+        *,
+        drafts: bool,
+        rewrites: bool = True,
     ) -> None:
         """With `drafts`, a kernel is judged by its likeliest start, and otherwise by its static features."""
         self.device, self.model, self.drafts, self.rewrites = device, model, drafts, rewrites
+        self._graph_weights = graph_weights
         self.ranking = Ranking(device, model.schedules if model else None, rewrites=rewrites)
         self._ms: dict[Kernel, float] = {}
         self._outlooks: dict[Kernel, Outlook] = {}
@@ -73,7 +80,9 @@ class Estimator:
         likeliest = [self.ranking.starts(kernel)[:1] if self.drafts else [] for kernel in kernels]
         if self.model:
             starts = [own[0][1] if own else None for own in likeliest]
-            outlooks = self.model.outlooks(kernels, starts, self.device, rewrites=self.rewrites)
+            outlooks = self.model.outlooks(
+                kernels, starts, self.device, self._graph_weights, rewrites=self.rewrites
+            )
             self._outlooks.update(zip(kernels, outlooks, strict=True))
             self._ms.update((kernel, self._outlooks[kernel].ms) for kernel in kernels)
             return

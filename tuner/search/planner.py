@@ -103,10 +103,12 @@ class Planner:
         return fixed_plans(self.legality, self.scale, may_be_built)
 
     def _looks_better(self, contest: Contest, plan: Grouping) -> bool:
-        """Where it makes no difference, fewer groups win, but a chain of products must gain.
+        """The model's verdict, unless that is a tie. Then fewer groups win, but a chain of products must gain.
 
         So must any change to a product in a model, where it could lose far more with its first schedule.
         """
+        if self.costs.estimator.model and not (verdict := self.costs.speedup(contest).decided()).is_tie:
+            return (verdict.value > 1) != contest.is_fused_in(plan)
         noise = _NOISE_OF_ESTIMATES * (not self.costs.estimator.drafts or self.costs.is_tried(contest.calls))
         fused, split = (max(map(count_products, side), default=0) for side in contest.sides)
         is_risky, speedup = (

@@ -195,7 +195,7 @@ class Site:
         log, model = TuningLog(self.engine, self.rig.key, flow.key, self.run_id), self.models.current()
         if model and model.id and self.is_logged and Settings().adapt:
             model = replace(model, correction=Correction.of(log.misses_elsewhere(model.id)))
-        estimator = Estimator(device, model, drafts=scale.is_drafted, rewrites=rewrites)
+        estimator = Estimator(device, model, flow.weight_bytes, drafts=scale.is_drafted, rewrites=rewrites)
         history = History(log, findings, reads=reads, writes=writes, rewrites=rewrites)
         return Planner(Costs(flow, estimator, history), constraints, scale, exported)
 

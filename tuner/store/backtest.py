@@ -5,18 +5,20 @@ Those that `tune` measured with this log come first, so that no import displaces
 
 import lzma
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import chain, islice
+from itertools import chain, groupby, islice
+from operator import attrgetter
 from typing import Any, Generic
 
 import sqlalchemy as sa
 
-from tuner.cost.features import FEATURE_VERSION
-from tuner.cost.model import CostModel
+from tuner.cost.features import FEATURE_VERSION, graph_weights_in
+from tuner.cost.model import CostModel, Rivals
 from tuner.cost.schedule_features import ScheduleFeatures
 from tuner.cost.trees import matrix
+from tuner.fusion.kernel import Kernel
 from tuner.measure.statistics import Ratio
 from tuner.store.derived import load_kernels
 from tuner.store.devices import plausible_devices
@@ -80,22 +82,16 @@ def checked_duels(engine: sa.Engine, row: ModelRow, model: CostModel, device: st
         kernels = load_kernels(
             connection, {k for each in latest for k in each.fused_kernels + each.split_kernels}
         )
-    sides = {each.id: (each.fused_kernels, each.split_kernels) for each in latest}
-    latest = [each for each in latest if all(side and kernels.keys() >= set(side) for side in sides[each.id])]
-    outlooks = {}
-    for device_key, described in devices.items():
-        if keys := list(
-            {k for each in latest if each.device_key == device_key for side in sides[each.id] for k in side}
-        ):
-            seen = model.outlooks([kernels[key] for key in keys], [None] * len(keys), described)
-            outlooks[device_key] = dict(zip(keys, seen, strict=True))
-    contests = [
-        (
-            [outlooks[each.device_key][k] for k in each.fused_kernels],
-            [outlooks[each.device_key][k] for k in each.split_kernels],
-        )
-        for each in latest
-    ]
+        latest = [
+            each
+            for each in latest
+            if all(side and kernels.keys() >= set(side) for side in (each.fused_kernels, each.split_kernels))
+        ]
+        contests = [
+            rivals
+            for (device_key, _), own in groupby(latest, attrgetter("device_key", "graph_key"))
+            for rivals in _rivals(connection, model, list(own), kernels, devices[device_key])
+        ]
     held_out = _held_out(
         engine, row, [[each.graph_key, *each.fused_kernels, *each.split_kernels] for each in latest]
     )
@@ -105,6 +101,22 @@ def checked_duels(engine: sa.Engine, row: ModelRow, model: CostModel, device: st
             latest, map(Ratio.decided, model.speedups(contests) if latest else []), held_out, strict=True
         )
     ]
+
+
+def _rivals(
+    connection: sa.Connection,
+    model: CostModel,
+    of_a_graph: Sequence[DuelRow],
+    kernels: Mapping[str, Kernel],
+    device: Device,
+) -> list[Rivals]:
+    sides = [(each.fused_kernels, each.split_kernels) for each in of_a_graph]
+    keys = list(dict.fromkeys(key for fused, split in sides for key in fused + split))
+    logged = sa.select(trials.c.features).filter_by(device_key=of_a_graph[0].device_key, kernel_key=keys[0])
+    weights = graph_weights_in(connection.scalar(logged.limit(1)) or {})
+    seen = model.outlooks([kernels[key] for key in keys], [None] * len(keys), device, weights)
+    outlooks = dict(zip(keys, seen, strict=True))
+    return [([outlooks[k] for k in fused], [outlooks[k] for k in split]) for fused, split in sides]
 
 
 def _devices(connection: sa.Connection, model: ModelRow, wanted: str) -> dict[str, Device]:

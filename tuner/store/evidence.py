@@ -11,7 +11,7 @@ import numpy as np
 import sqlalchemy as sa
 
 from tuner.cost.evidence import Bout, Evidence, Timed
-from tuner.cost.features import FEATURE_VERSION
+from tuner.cost.features import FEATURE_VERSION, GRAPH_WEIGHTS, graph_weights_in
 from tuner.cost.kernel_features import kernel_features
 from tuner.cost.schedule_features import ScheduleFeatures, named_features
 from tuner.fusion.kernel import Kernel
@@ -101,12 +101,13 @@ class Gathering:
 
     def _add_trial(self, trial: Any, number: int, device: Device, kernel_of: Callable[[str], Kernel]) -> None:
         """`trial` is a row or a record."""
+        weights = graph_weights_in(trial.features)
         if (key := _identity(trial, trial.kernel_key)) not in self._timed:
-            features = kernel_features(kernel_of(trial.kernel_key), device, winograd=False)
+            features = kernel_features(kernel_of(trial.kernel_key), device, weights, winograd=False)
             self._timed[key] = Timed(trial.graph_key or _UNKNOWN_GRAPH, features, number)
         # A kernel's best time shows what Winograd's form saves only if that was tried.
         if trial.features["winograd"] and self._timed[key].features.winograd_saving == 1:
-            self._timed[key].features = kernel_features(kernel_of(trial.kernel_key), device)
+            self._timed[key].features = kernel_features(kernel_of(trial.kernel_key), device, weights)
         self._timed[key].trials.append((_in_order(trial.features), trial.steady_ms))
         self._trials += 1
 
@@ -131,6 +132,7 @@ def renew_features(engine: sa.Engine, target: str, most: int = MOST_TRIALS) -> i
         for row in rows:
             kernel = _logged_kernel(connection, row.kernel_key)
             if features := _features(kernel, row.schedule, rigs[row.device_key]):
+                features[GRAPH_WEIGHTS] = graph_weights_in(row.features)
                 update = sa.update(trials).filter_by(id=row.id)
                 connection.execute(update.values(features=features, feature_version=FEATURE_VERSION))
                 connection.commit()
@@ -138,7 +140,7 @@ def renew_features(engine: sa.Engine, target: str, most: int = MOST_TRIALS) -> i
     return renewed
 
 
-def _features(kernel: Kernel, text: str, device: Device) -> Mapping[str, float] | None:
+def _features(kernel: Kernel, text: str, device: Device) -> dict[str, float] | None:
     """None unless today's lowering still has this very schedule."""
     with suppress(ValueError, Unschedulable):
         schedule = Schedule.model_validate_json(text)

@@ -236,7 +236,8 @@ class _Walk:
             self._feeding.add(name)
         if read.is_reduced or step.output.name in self._reduced:
             self._reduced.add(name)
-        if not is_tile and name not in self._sites:
+        is_wanted_whole = name in self._steps.stored and times < step.operands[read.operand].elements
+        if not (is_tile or is_wanted_whole) and name not in self._sites:
             own_walks = [union(walks, dimension.loops) for dimension in read.dimensions]
             units = [union(site.units, dimension.unit) for dimension in read.dimensions]
             self._sites[name] = _Site(

@@ -80,6 +80,17 @@ def paired_forms(kernel: Kernel) -> Iterator[tuple[str, Kernel]]:
         yield SCALED, _Products(kernel).form(sums, _Products.scaled)
 
 
+def may_be_paired(kernel: Kernel) -> bool:
+    """Nearly whether it has that form, and far quicker to tell."""
+    return any(
+        wired.operands[wired.formal.index(total.weight.tensor)] in kernel.constants
+        and _repays_scaling(total, wired.formula, is_padded=bool(kernel.sizes))
+        for wired in kernel.wiring
+        if wired.output not in kernel.sensitive
+        for total in _sums_in(wired.formula)
+    )
+
+
 def has_scaled_weights(rewrites: Sequence[str]) -> bool:
     return PAIRED in rewrites or SCALED in rewrites
 
