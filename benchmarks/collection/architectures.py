@@ -27,7 +27,7 @@ _MINILM = "batch_size=1..2,sequence_length=12..320"
 _VOCABULARY = 4096
 
 
-class _Call(torch.nn.Module):
+class _Call(torch.nn.Module):  # type: ignore[misc, unused-ignore]
     """Takes its inputs by position, and gives tensors."""
 
     def __init__(self, module: Any, names: Sequence[str]) -> None:
@@ -39,7 +39,7 @@ class _Call(torch.nn.Module):
         return result if isinstance(result, torch.Tensor) else result[0]
 
 
-class _Step(torch.nn.Module):
+class _Step(torch.nn.Module):  # type: ignore[misc, unused-ignore]
     """Of a decoder with one layer, with its cache in and out."""
 
     def __init__(self, module: Any) -> None:

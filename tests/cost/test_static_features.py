@@ -38,6 +38,17 @@ def test_a_gather_recomputes_each_row_that_it_takes(cpu):
     assert static.recomputation(cpu) > 4
 
 
+@on_each_cpu
+def test_scores_need_no_whole_tile_though_another_output_shares_no_loop_with_them(cpu):
+    g = GraphBuilder("graph")
+    q, k, v = (g.input(name, [12, 500, 64]) for name in "qkv")
+    mixed = g.add("matmul", g.add("softmax", g.add("matmul", q, k, transpose_b=True)), v)
+    (call,) = one_group(Dataflow(g.finish(mixed, g.add("sum", q, axis=[0, 1])))).calls
+    static = static_features(call.kernel, cpu.lanes)
+    assert static.tasks.tile_bytes > 2 * cpu.l2_bytes
+    assert static.recomputation(cpu) < 3 and space_of(call.kernel, cpu).default.recomputation < 3
+
+
 def test_a_second_convolution_needs_a_halo_of_the_first():
     def define(g):
         first = g.add("conv2d", g.input("x", [1, 4, 22, 22]), g.constant("v", shape=[4, 4, 3, 3]))
@@ -51,7 +62,7 @@ def test_a_second_convolution_needs_a_halo_of_the_first():
 def test_an_output_is_computed_whole_though_its_reader_takes_a_slice():
     g = GraphBuilder("graph")
     product = g.add("dense", g.input("x", [8, 32]), g.constant("w", shape=[256, 32]))
-    part = g.add("relu", g.add("slice", product, starts=[0], stops=[64], axes=[1]))
+    part = g.add("relu", g.add("slice", product, starts=[0], stops=[64], axis=[1]))
     (call,) = one_group(Dataflow(g.finish(product, part))).calls
     assert static_features(call.kernel, 16).instructions.multiply_adds == 8 * 32 * 256 / 16
 

@@ -31,7 +31,7 @@ class StaticFeatures:
     def recomputation(self, device: Device) -> float:
         """Its work over that of the stages one by one. What fits no tile is computed at each load."""
         work, tasks = self.instructions, self.tasks
-        done = work.done if tasks.tile_bytes <= 2 * device.l2_bytes else work.done_inlined
+        done = work.done if tasks.largest_tile <= 2 * device.l2_bytes else work.done_inlined
         repeated = tasks.halo + (tasks.unshared if tasks.unshared < work.done else 0)
         return (done + (device.threads - 1) * repeated) / (work.needed or 1)
 
