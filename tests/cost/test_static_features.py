@@ -76,6 +76,16 @@ def test_weights_come_from_as_far_as_the_rest_of_the_graph_pushes_them():
     assert 2**alone.estimate_log_ms < reading_ms < 2**among_others.estimate_log_ms
 
 
+def test_a_product_costs_more_inside_a_gather_of_fewer_of_its_elements():
+    def product(g):
+        return g.add("matmul", g.input("q", [96, 64]), g.input("k", [64, 128]))
+
+    def gathered(g):
+        return g.add("gather_elements", product(g), g.input("i", [96, 96], "int64"), axis=1)
+
+    assert static_of(gathered).instructions.issues > 2 * static_of(product).instructions.issues
+
+
 def test_moves_are_told_apart():
     def moves(define):
         counts = static_of(define).instructions

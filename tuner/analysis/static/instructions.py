@@ -89,6 +89,7 @@ class _Site(NamedTuple):
     evaluations: float
     is_reduced: bool = False
     feeds_product: bool = False
+    is_gathered: bool = False
 
 
 class _Member(NamedTuple):
@@ -224,7 +225,8 @@ class _Walk:
             self.counts.gathered += times
         is_computed = name in self._steps.computed
         is_tile = is_computed and name in self._steps.reused and not read.looked_up
-        if (is_tile or not is_computed) and not is_factor:  # a register tile saves most loads of a factor
+        # A register tile saves most loads of a factor, but gathered results are computed one by one.
+        if (is_tile or not is_computed) and (site.is_gathered or not is_factor):
             varies = union(walks, read.loops)
             strided = varies if is_tile else union(walks, read.strided)
             contiguous, looked_up = union(site.units, read.contiguous), union(walks, read.looked_up)
@@ -240,9 +242,11 @@ class _Walk:
         if not (is_tile or is_wanted_whole) and name not in self._sites:
             own_walks = [union(walks, dimension.loops) for dimension in read.dimensions]
             units = [union(site.units, dimension.unit) for dimension in read.dimensions]
-            self._sites[name] = _Site(
-                site.nest, own_walks, units, times, site.is_reduced or read.is_reduced, feeds
+            is_reduced, is_gathered = (
+                site.is_reduced or read.is_reduced,
+                site.is_gathered or bool(read.looked_up),
             )
+            self._sites[name] = _Site(site.nest, own_walks, units, times, is_reduced, feeds, is_gathered)
 
 
 def _tally(counts: Instructions, nest: _Nest, along: int, lanes: int) -> None:
