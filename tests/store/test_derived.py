@@ -44,6 +44,14 @@ def test_operators_are_recognised_by_their_formulas(kernel, held):
     assert operators_in(kernel) == held
 
 
+@pytest.mark.parametrize(("operator", "dtype"), [("quantize", "float32"), ("dequantize", "int8")])
+def test_quantisation_is_recognised_by_its_types(operator, dtype):
+    g = GraphBuilder("one")
+    result = g.add(operator, g.input("x", MATRIX, dtype), g.input("scale", []))
+    (call,) = Plan.unfused(Dataflow(g.finish(result))).calls
+    assert operators_in(call.kernel) == {operator}
+
+
 def test_trials_are_found_by_operator_however_they_came(engine, tmp_path, monkeypatch):
     add_graphs(engine, tmp_path, range(5))
 

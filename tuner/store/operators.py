@@ -14,6 +14,7 @@ from tuner.graph.expr import Apply, Const, Load, Lookup, Within
 from tuner.graph.index import Clamp
 from tuner.graph.node import Node, find, postorder
 from tuner.graph.operators import OPERATORS
+from tuner.graph.operators.quantization import QUANTIZED
 from tuner.graph.reduction import Reduce, Result
 from tuner.graph.stage import Stage
 
@@ -50,6 +51,7 @@ _ALIKE = {
     "gather": ("gather_elements", "gather_nd", "scatter", "scatter_elements", "scatter_nd", "update_slice"),
     "concat": ("slice_scatter",),
     "add": ("bias_add",),
+    "quantize": ("block_quantize",),
     "argmax": ("argmin",),
 }
 """Operators that a formula cannot tell apart go by the first one's name."""
@@ -92,14 +94,18 @@ def _families_by_type() -> dict[str, set[str]]:
 
 
 def _families_in(stages: Iterable[Stage]) -> set[str]:
-    return {name for stage in stages if (name := _by_indices(stage) or _outlines().get(_outline(stage)))}
+    return {name for stage in stages if (name := _by_operands(stage) or _outlines().get(_outline(stage)))}
 
 
-def _by_indices(stage: Stage) -> str | None:
-    """For the operators whose arithmetic says little."""
+def _by_operands(stage: Stage) -> str | None:
+    """For the operators whose arithmetic says less than their indices or their types."""
     arithmetic = {part.op for part in find(Apply, stage.body)} - {"select", "cast", "and"}
     if stage.reductions:
         return _by_window(stage, stage.reductions[0])
+    if "round" in arithmetic and not stage.output.dtype.is_float:
+        return "quantize"
+    if "mul" in arithmetic and stage.output.dtype.is_float and _loads_levels(stage):
+        return "dequantize"
     if find(Lookup, stage.body):
         return "gather"
     if isinstance(stage.body, Apply) and stage.body.op == "cast" and not arithmetic:
@@ -109,6 +115,11 @@ def _by_indices(stage: Stage) -> str | None:
     if isinstance(stage.body, Load):
         return "pad" if find(Clamp, stage.body) else "transpose"
     return None
+
+
+def _loads_levels(stage: Stage) -> bool:
+    """Whole numbers that it computes with, unlike a gather's indices."""
+    return not find(Lookup, stage.body) and any(load.tensor.dtype in QUANTIZED for load in stage.loads)
 
 
 def _by_window(stage: Stage, reduce: Reduce) -> str | None:
@@ -156,7 +167,7 @@ def _outlines() -> dict[str, str]:
     found: dict[str, str] = {}
     for name, attributes in (*((name, {}) for name in OPERATORS), *_VARIANTS):
         for stages in _specimens(name, attributes):
-            if outlines := [_outline(stage) for stage in stages if not _by_indices(stage)]:
+            if outlines := [_outline(stage) for stage in stages if not _by_operands(stage)]:
                 found.setdefault(max(outlines, key=len), family_of(name))
     return found
 
