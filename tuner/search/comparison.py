@@ -27,6 +27,8 @@ _OF_ONE_TRIAL = 0.35
 """What another search might gain for a kernel. It shrinks with the root of the kernel's trials."""
 _OF_A_SHARED_CORE = 0.15
 """The share of that for a kernel whose products the other side has too, and so would gain as well."""
+_OF_A_SHORTFALL = 1.2
+"""As a share of its logarithm: a kernel that is slower than its estimate might come down to that, which errs too."""
 _OF_A_FORK_MS = 0.001
 """What a kernel on several threads can gain or lose when a host moves the cores nearer or further apart."""
 
@@ -41,7 +43,7 @@ def compare(contest: Contest, trials: Trials, seconds: float) -> Ratio | None:
     try:
         rounds = _fewest_rounds(contest, costs), _MOST_ROUNDS
         (split, fused), disturbance = trials.race(sides, rounds, seconds)
-        if _is_spoilt(split, fused) and trials.budget.left > least_seconds(contest, costs):
+        if _is_spoilt(split, fused) and trials.budget.left_with_overtime > least_seconds(contest, costs):
             (more_split, more_fused), again = trials.race(sides, rounds, seconds)
             split, fused, disturbance = split + more_split, fused + more_fused, max(disturbance, again)
     except Failure:
@@ -96,7 +98,7 @@ def _of_forks(side: Sequence[Call], costs: Costs) -> float:
 
 
 def _untuned(side: Sequence[Call], other: Sequence[Call], costs: Costs) -> float:
-    """How much quicker a side might be, had its tuning gone otherwise. A kernel might come down to its estimate."""
+    """How much quicker a side might be, had its tuning gone otherwise."""
     shared, shortfalls = {core_of(call.kernel) for call in other} - {()}, costs.shortfalls()
     theirs = max(1, *(shortfalls[call.kernel] for call in other))
 
@@ -104,6 +106,6 @@ def _untuned(side: Sequence[Call], other: Sequence[Call], costs: Costs) -> float
         trials, is_shared = len(costs.history.trials(call.kernel)), core_of(call.kernel) in shared
         usual = _OF_ONE_TRIAL * (_OF_A_SHARED_CORE if is_shared else 1)
         shortfall = shortfalls[call.kernel] / (theirs if is_shared else 1)
-        return max(usual, log(shortfall)) / sqrt(trials)
+        return max(usual, _OF_A_SHORTFALL * log(shortfall)) / sqrt(trials)
 
     return hypot(*(gain(call) * costs.ms([call]) for call in side)) / costs.ms(side)
