@@ -71,12 +71,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         predicted = [tuner.predict(flow.graph, precision=flow.precision) for flow in flows]
         by_roofline = list(map(_by_roofline, flows))
         tuned = [tuner.tune(flow.graph, precision=flow.precision, budget=options.budget) for flow in flows]
-    print(
-        *summary(
-            [case for each in zip(tuned, predicted, by_roofline, strict=True) for case in _cases(*each)]
-        ),
-        sep="\n",
-    )
+    reports = zip(tuned, predicted, by_roofline, strict=True)
+    print(*summary([case for each in reports for case in _cases(*each)]), sep="\n")
     if options.models:
         print("\n| Model | Predicted (ms) | Tuned (ms) |\n|---|---:|---:|")
         for before, after in zip(predicted, tuned, strict=True):

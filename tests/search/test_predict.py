@@ -16,6 +16,7 @@ from tuner.fusion.dataflow import Dataflow
 from tuner.graph.builder import GraphBuilder
 from tuner.measure.statistics import Ratio
 from tuner.schedule.space import Space
+from tuner.search.planner import Planner
 from tuner.target.cpus import nominal_cpu
 
 
@@ -205,6 +206,14 @@ def test_a_prediction_names_a_side_from_a_chance_of_95_percent(monkeypatch, valu
     (row,) = tuner.predict(chain("exp", "relu", shape=(8, 16))).fusions
     assert (row.verdict, row.chance) == (verdict, round(said.chance_above_one, 4)) and words in row.reason
     assert (verdict == "tie") == (0.05 < row.chance < 0.95) == (row.interval[0] <= 1 <= row.interval[1])
+
+
+def test_the_plan_follows_a_small_loss_that_is_sure(monkeypatch):
+    said = Ratio(value=0.92, low=0.85, high=0.98)
+    monkeypatch.setattr(CostModel, "speedups", lambda _, contests: [said] * len(contests))
+    monkeypatch.setattr(Planner, "_behind_no_baseline", lambda _, plan: plan)  # or `unfused` would stand in
+    report = tuner.predict(chain(*["exp", "relu"] * 7, shape=(8, 16)))
+    assert {row.verdict for row in report.fusions} == {"split"} and report.plans["best"].kernels == 14
 
 
 @pytest.mark.parametrize("operator", ["gather", "slice"])

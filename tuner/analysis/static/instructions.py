@@ -242,10 +242,8 @@ class _Walk:
         if not (is_tile or is_wanted_whole) and name not in self._sites:
             own_walks = [union(walks, dimension.loops) for dimension in read.dimensions]
             units = [union(site.units, dimension.unit) for dimension in read.dimensions]
-            is_reduced, is_gathered = (
-                site.is_reduced or read.is_reduced,
-                site.is_gathered or bool(read.looked_up),
-            )
+            is_reduced = site.is_reduced or read.is_reduced
+            is_gathered = site.is_gathered or bool(read.looked_up)
             self._sites[name] = _Site(site.nest, own_walks, units, times, is_reduced, feeds, is_gathered)
 
 
