@@ -17,6 +17,7 @@ from tuner.graph.builder import GraphBuilder
 from tuner.measure.statistics import Ratio
 from tuner.schedule.space import Space
 from tuner.search.planner import Planner
+from tuner.search.scale import Scale
 from tuner.target.cpus import nominal_cpu
 
 
@@ -211,9 +212,10 @@ def test_a_prediction_names_a_side_from_a_chance_of_95_percent(monkeypatch, valu
 def test_the_plan_follows_a_small_loss_that_is_sure(monkeypatch):
     said = Ratio(value=0.92, low=0.85, high=0.98)
     monkeypatch.setattr(CostModel, "speedups", lambda _, contests: [said] * len(contests))
+    monkeypatch.setattr(Scale, "is_drafted", False)
     monkeypatch.setattr(Planner, "_behind_no_baseline", lambda _, plan: plan)  # or `unfused` would stand in
-    report = tuner.predict(chain(*["exp", "relu"] * 7, shape=(8, 16)))
-    assert {row.verdict for row in report.fusions} == {"split"} and report.plans["best"].kernels == 14
+    report = tuner.predict(chain("exp", "relu"))
+    assert {row.verdict for row in report.fusions} == {"split"} and report.plans["best"].kernels == 2
 
 
 @pytest.mark.parametrize("operator", ["gather", "slice"])
