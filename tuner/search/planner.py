@@ -107,17 +107,15 @@ class Planner:
 
         So must any change to a product in a model, where it could lose far more with its first schedule.
         """
-        if self.costs.estimator.model and not (verdict := self.costs.speedup(contest).decided()).is_tie:
-            return (verdict.value > 1) != contest.is_fused_in(plan)
+        speedup, is_fused = self.costs.speedup(contest), contest.is_fused_in(plan)
+        if self.costs.estimator.model and not speedup.decided().is_tie:
+            return (speedup.value > 1) != is_fused
         noise = _NOISE_OF_ESTIMATES * (not self.costs.estimator.drafts or self.costs.is_tried(contest.calls))
+        if is_fused:
+            return speedup.value < 1 - NEGLIGIBLE - noise
         fused, split = (max(map(count_products, side), default=0) for side in contest.sides)
-        is_risky, speedup = (
-            fused > max(split, 1) or (fused > 0 and self.scale.is_model),
-            self.costs.speedup(contest).value,
-        )
-        if contest.is_fused_in(plan):
-            return speedup < 1 - NEGLIGIBLE - noise
-        return speedup >= (1 + NEGLIGIBLE + noise if is_risky else 1 - NEGLIGIBLE)
+        is_risky = fused > max(split, 1) or (fused > 0 and self.scale.is_model)
+        return speedup.value >= (1 + NEGLIGIBLE + noise if is_risky else 1 - NEGLIGIBLE)
 
     def _proved_better(self, contest: Contest, plan: Grouping) -> bool:
         """Each change brings new edges to compare, so none is made on a reading that noise could well have given."""

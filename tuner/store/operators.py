@@ -104,10 +104,11 @@ def _by_operands(stage: Stage) -> str | None:
         return _by_window(stage, stage.reductions[0])
     if "round" in arithmetic and not stage.output.dtype.is_float:
         return "quantize"
-    if "mul" in arithmetic and stage.output.dtype.is_float and _loads_levels(stage):
-        return "dequantize"
     if find(Lookup, stage.body):
         return "gather"
+    has_levels = any(load.tensor.dtype in QUANTIZED for load in stage.loads)
+    if "mul" in arithmetic and stage.output.dtype.is_float and has_levels:
+        return "dequantize"
     if isinstance(stage.body, Apply) and stage.body.op == "cast" and not arithmetic:
         return "cast"
     if not arithmetic and find(Within, stage.body):
@@ -115,11 +116,6 @@ def _by_operands(stage: Stage) -> str | None:
     if isinstance(stage.body, Load):
         return "pad" if find(Clamp, stage.body) else "transpose"
     return None
-
-
-def _loads_levels(stage: Stage) -> bool:
-    """Whole numbers that it computes with, unlike a gather's indices."""
-    return not find(Lookup, stage.body) and any(load.tensor.dtype in QUANTIZED for load in stage.loads)
 
 
 def _by_window(stage: Stage, reduce: Reduce) -> str | None:
