@@ -58,9 +58,10 @@ def test_a_collection_keeps_to_its_time_resumes_and_holds_families_out(request, 
     assert first.speedups == [pytest.approx(2, rel=0.01)] and [k.count for k in first.plan.kernels] == [1]
     assert run(1) == []
     later = run(16)
-    second, broken, again, *_ = (visit for visit in later if visit.kind == REAL)
+    second, broken, again, last = (visit for visit in later if visit.kind == REAL)
     assert second.name == "small n=8" and broken.problem
     assert (again.name, again.speedups, again.problem) == (first.name, [], None)
+    assert (last.name, last.speedups, last.problem) == (second.name, [], None)
     assert sum(visit.seconds for visit in (first, *later[:-1])) < 16 and len(logged(tables.duels)) >= 3
     gathering = Gathering()
     gathering.add_log(connect(Settings().database), "cpu")
