@@ -18,6 +18,7 @@ from typing import Any
 import torch
 import transformers as hf
 
+from benchmarks.collection import networks
 from benchmarks.float_models import classifier
 from benchmarks.quantised_models import download_minilm, to_four_bits, to_static_qdq
 from tuner.runtimes.loading import imported
@@ -70,9 +71,13 @@ def _vision(config: Any, to: Path, *, side: int | None = None, dynamo: bool = Fa
     _export(_Call(classifier(config)[0], ["pixel_values"]), pixels, to, dynamo=dynamo)
 
 
+def _network(make: Callable[[], Any], to: Path, *, side: int = 224, dynamo: bool = False) -> None:
+    _export(make(), {"pixels": (torch.randn(1, 3, side, side), {0: "batch"})}, to, dynamo=dynamo)
+
+
 def _text(kind: Any, config: Any, to: Path, *, length: int = 24, dynamo: bool = False) -> None:
     config.vocab_size, config.use_cache = _VOCABULARY, False
-    module = kind._from_config(config, attn_implementation="eager")
+    module = (kind._from_config if kind else hf.AutoModel.from_config)(config, attn_implementation="eager")
     ids, axes = torch.randint(_VOCABULARY, (1, length)), {0: "batch", 1: "seq"}
     inputs = {"input_ids": (ids, axes), "attention_mask": (torch.ones_like(ids), axes)}
     _export(_Call(module, list(inputs)), inputs, to, dynamo=dynamo)
@@ -131,6 +136,27 @@ def _vocoder() -> Any:
 def _widths(hidden: int, heads: int, inner: int, layers: int = 1) -> dict[str, Any]:
     names = "hidden_size", "num_attention_heads", "intermediate_size", "num_hidden_layers"
     return dict(zip(names, (hidden, heads, inner, layers), strict=True))
+
+
+def _language(family: str, config: Any, *, dynamo: bool = False) -> Architecture:
+    write = partial(_text, None, config, length=77 if dynamo else 24, dynamo=dynamo)
+    return Architecture(family, write, "" if dynamo else _TEXT)
+
+
+def _images(family: str, config: Any, side: int = 224, *, dynamo: bool = False) -> Architecture:
+    return Architecture(
+        family, partial(_vision, config, side=side, dynamo=dynamo), "" if dynamo else "batch=1"
+    )
+
+
+def _blocks(make: Callable[[], Any], side: int, *, dynamo: bool = False) -> Architecture:
+    write = partial(_network, make, side=side, dynamo=dynamo)
+    return Architecture(make.__name__.split("_")[0], write, "" if dynamo else "batch=1..2")
+
+
+def _conformer() -> Any:
+    config = hf.Wav2Vec2ConformerConfig(conv_dim=[96] * 7, **_widths(256, 4, 1024))
+    return hf.Wav2Vec2ConformerModel._from_config(config, attn_implementation="eager")
 
 
 _BOTH = ("float32", "bfloat16")
@@ -206,6 +232,54 @@ ARCHITECTURES = {
     "vit_q": Architecture("vit", partial(_from, "vit", _to_dynamic_bytes), "batch=1..2"),
     "segformer": Architecture(
         "segformer", partial(_vision, hf.SegformerConfig(depths=[1] * 4, **_EAGER), side=192, dynamo=True)
+    ),
+    "distilbert": _language("bert", hf.DistilBertConfig(n_layers=2)),
+    "densenet": _blocks(networks.densenet, 160),
+    "albert": _language("albert", hf.AlbertConfig(**_widths(512, 8, 2048, 2)), dynamo=True),
+    "mobilenet_v3": _blocks(networks.mobilenet_v3, 224),
+    "neox": _language("neox", hf.GPTNeoXConfig(**_widths(512, 8, 2048, 2))),
+    "pvt": _images("pvt", hf.PvtV2Config(depths=[1] * 4), 160),
+    "mobilebert": _language("mobilebert", hf.MobileBertConfig(num_hidden_layers=2)),
+    "unet": _blocks(networks.unet, 96),
+    "gemma": _language(
+        "gemma", hf.Gemma3TextConfig(head_dim=128, num_key_value_heads=1, **_widths(640, 4, 2048, 2))
+    ),
+    "yolo": _blocks(networks.yolo, 256),
+    "opt": _language(
+        "opt", hf.OPTConfig(ffn_dim=2048, hidden_size=512, num_attention_heads=8, num_hidden_layers=2)
+    ),
+    "dinov2": _images(
+        "dinov2", hf.Dinov2Config(hidden_size=384, num_attention_heads=6, num_hidden_layers=2), dynamo=True
+    ),
+    "mpnet": _language("mpnet", hf.MPNetConfig(num_hidden_layers=2)),
+    "inception": _blocks(networks.inception, 160),
+    "phi": _language("phi", hf.PhiConfig(**_widths(640, 8, 2560, 2)), dynamo=True),
+    "swiftformer": _images("swiftformer", hf.SwiftFormerConfig(depths=[2, 1, 2, 2])),
+    "clip": _language("clip", hf.CLIPTextConfig(num_hidden_layers=2, max_position_embeddings=512)),
+    "shufflenet": _blocks(networks.shufflenet, 224),
+    "modernbert": _language("modernbert", hf.ModernBertConfig(pad_token_id=0, **_widths(512, 8, 768, 2))),
+    "convnext_v2": _images(
+        "convnext", hf.ConvNextV2Config(depths=[1] * 4, hidden_sizes=[48, 96, 192, 384]), dynamo=True
+    ),
+    "convbert": _language("convbert", hf.ConvBertConfig(embedding_size=128, **_widths(256, 4, 1024, 2))),
+    "mixer": _blocks(networks.mixer, 224, dynamo=True),
+    "conformer": Architecture(
+        "conformer",
+        partial(_sound, _conformer, "input_values", (1, 16000), {}),
+    ),
+    "mobilenet_v1": _images("mobilenet", hf.MobileNetV1Config(depth_multiplier=0.75), 192),
+    "gptj": _language("gptj", hf.GPTJConfig(n_embd=512, n_head=8, n_layer=2, rotary_dim=32)),
+    "beit": _images(
+        "beit", hf.BeitConfig(use_relative_position_bias=True, **_widths(256, 4, 1024, 2), **_EAGER)
+    ),
+    "gpt2_q": Architecture("gpt", partial(_from, "gpt2", _to_dynamic_bytes), _TEXT),
+    "swin_v2": _images(
+        "swin", hf.Swinv2Config(depths=[2, 2], num_heads=[3, 6], window_size=8, image_size=128), 128
+    ),
+    "mobilenetv2_qdq": Architecture("mobilenet", partial(_from, "mobilenetv2", to_static_qdq), "batch=1"),
+    "hgnet": _images("hgnet", hf.HGNetV2Config(stage_num_blocks=[1] * 4, stage_numb_of_layers=[3] * 4), 128),
+    "falcon": _language(
+        "falcon", hf.FalconConfig(hidden_size=576, num_attention_heads=9, num_hidden_layers=2)
     ),
 }
 

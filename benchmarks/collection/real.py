@@ -26,7 +26,7 @@ from tuner.search.contest import Contest
 from tuner.search.trials import Candidate
 from tuner.training.campaign import Campaign
 
-_AT_A_TIME = 3
+_AT_A_TIME = 8
 """Contests, whose kernels are compiled together."""
 
 
@@ -93,17 +93,12 @@ def _contests(campaign: Campaign, plan: Plan) -> list[tuple[Edge, Contest]]:
 
     The order owes nothing to what the model expects, or the edges that judge it would be its own choice.
     """
-    flow, by_types, seen = campaign.flow, defaultdict(list), set()
+    flow, by_types, seen = campaign.flow, defaultdict(list), campaign.history.log.dueled()
     rows = [(edge, own[0]) for edge, own in campaign.planner.contests(Partition(plan)).items() if own]
     random.Random(flow.key).shuffle(rows)
     for edge, contest in rows:
-        if not (contest.is_empty or contest.key in seen or _has_duel(campaign, contest)):
-            seen.add(contest.key)
+        if not contest.is_empty and (keys := frozenset(c.kernel.key for c in contest.calls)) not in seen:
+            seen.add(keys)
             types = (flow.graph.operations[number].operator for number in (edge.first, edge.second))
             by_types[*types].append((edge, contest))
     return [row for turn in zip_longest(*by_types.values()) for row in turn if row]
-
-
-def _has_duel(campaign: Campaign, contest: Contest) -> bool:
-    """Most likely: the whole plan gives a kernel one trial, and only a duel gives it more."""
-    return all(len(campaign.history.trials(call.kernel)) > 1 for call in contest.calls)

@@ -28,7 +28,7 @@ _STYLES: Sequence[Style] = (
     *("ragged", "losing", "quantised", "ragged", "bfloat16"),
 )
 _SHARE_OF_MODELS = 0.7
-_VISIT_OVER_SETUP = 3
+_VISIT_OVER_SETUP = 5
 """At least. Reading a model, its reference and its whole plan give no duel."""
 _MOST_DISTURBED = 10
 """Visits in a row."""

@@ -111,6 +111,12 @@ class TuningLog:
                 ).all()
             size_duels(self._engine, ids)
 
+    def dueled(self) -> set[frozenset[str]]:
+        """The keys of each duel's kernels."""
+        query = sa.select(duels.c["fused_kernels", "split_kernels"]).filter_by(**self._scope)
+        with self._engine.connect() as connection:
+            return {frozenset([*fused, *split]) for fused, split in connection.execute(query)}
+
     def has_measured(self, graph_key: str) -> bool:
         query = sa.select(trials.c.id).filter_by(graph_key=graph_key, **self._scope).limit(1)
         with self._engine.connect() as connection:

@@ -34,6 +34,7 @@ _SMALL_CODE, _MOST_CODE = 100, 600
 """In instructions. Compiling takes most of the time, so small kernels get more trials."""
 _EXTRA_FOR_SMALL_CODE = 2
 _DUEL_SECONDS = 0.04
+_CLOSE = 1.25
 
 
 class Campaign:
@@ -42,7 +43,7 @@ class Campaign:
     ) -> None:
         """`guide` picks the schedules to try, if no cost model is in use.
 
-        If it `is_brisk`, a kernel has about half as many trials, and so a second gives more duels.
+        If it `is_brisk`, only two starts of a kernel are tried, and so a second gives more duels.
         """
         self.flow, self.planner, self._is_brisk = flow, site.planner(Constraints(flow), writes=True), is_brisk
         self.costs = self.planner.costs
@@ -64,7 +65,7 @@ class Campaign:
         calls = distinct(call for _, contest in contests for call in contest.calls)
         fresh = [c for c in calls if c.kernel not in self._tuned and len(self.history.trials(c.kernel)) < 2]
         self._tuned.update(call.kernel for call in fresh)
-        for drafts in (self._starts, self._variants):
+        for drafts in (self._leaders,) if self._is_brisk else (self._starts, self._variants):
             self.trials.run(
                 Candidate(call, draft, _SLOWEST_MS)
                 for call in fresh
@@ -111,12 +112,17 @@ class Campaign:
             for draft in self.ranking.space(call.kernel).starts
         )
 
+    def _leaders(self, call: Call) -> list[Draft]:
+        """The likeliest start, and the next if that may well be quicker."""
+        (least, first), *others = self.ranking.starts(call.kernel)
+        return [first, *(draft for ms, draft in others[:1] if ms < _CLOSE * least and _is_bearable(draft))]
+
     def _starts(self, call: Call) -> list[Draft]:
         """The likeliest, that of another form or else the next likeliest, and now and then any other."""
         ranked = self._ranked(self.ranking.space(call.kernel).starts)
         leaders = first_of_each(ranked, lambda draft: family_of(draft.schedule))
         first, *others = first_of_each([*leaders[:2], *ranked], lambda draft: draft.schedule)
-        is_wanted = others[1:] and self._chance.random() < 0.6 and not self._is_brisk
+        is_wanted = others[1:] and self._chance.random() < 0.6
         others[1:] = [self._chance.choice(others[1:])] if is_wanted else []
         return [first, *filter(_is_bearable, others)]
 
@@ -125,13 +131,12 @@ class Campaign:
         space, seen = self.ranking.space(call.kernel), set(self.history.trials(call.kernel))
         for trial in self.history.passed(call.kernel)[:1]:
             parent, passed_over = space.replay(trial.schedule), list[Draft]()
-            for count in _NEIGHBOURS[: 1 if self._is_brisk else None]:
+            for count in _NEIGHBOURS:
                 found = islice(neighbours(space, parent, self._chance, seen), count)
                 if ranked := self._ranked([*passed_over, *filter(_is_bearable, found)]):
                     parent, *passed_over = ranked
                     yield parent
-            extra = _EXTRA_FOR_SMALL_CODE * (parent.workload.code_size < _SMALL_CODE)
-            count = min(extra, 1) if self._is_brisk else 1 + extra
+            count = 1 + _EXTRA_FOR_SMALL_CODE * (parent.workload.code_size < _SMALL_CODE)
             yield from self._chance.sample(passed_over, min(len(passed_over), count))
 
     def _ranked(self, drafts: Sequence[Draft]) -> list[Draft]:
