@@ -60,8 +60,9 @@ class Outcome:
     error: float
 
     @property
-    def ratio(self) -> float:
-        return min(self.ms[peer] for peer in PEERS if peer in self.ms) / self.ms["best"]
+    def ratio(self) -> float | None:
+        """None if no peer is right."""
+        return min((self.ms[peer] / self.ms["best"] for peer in PEERS if peer in self.ms), default=None)
 
     def against_peers(self) -> dict[str, str]:
         peers = {name: f"{self.ms[peer]:.2f}" if peer in self.ms else "wrong" for peer, name in PEERS.items()}
@@ -69,7 +70,7 @@ class Outcome:
             "fusetune": f"{self.ms['best']:.2f}",
             **peers,
             "Floor": f"{self.floor_ms:.2f}",
-            "Best peer / ours": f"{self.ratio:.2f}x",
+            "Best peer / ours": f"{self.ratio:.2f}x" if self.ratio else "",
             "Load: ours, ONNX Runtime's": ", ".join(f"{ms:.0f}" for ms in self.load_ms),
             "Error": f"{self.error:.0e}",
             "Tune (s)": f"{self.seconds:.0f}",
@@ -94,7 +95,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         outcomes.append(outcome := _measure(model, options.budget))
         # Should the run be cut short, these are left.
         print(outcome.name, outcome.against_peers() | outcome.by_plan(), file=sys.stderr)
-    if ratios := [each.ratio for each in outcomes if each.error <= MOST_ERROR]:
+    if ratios := [each.ratio for each in outcomes if each.ratio and each.error <= MOST_ERROR]:
         print(f"Geometric mean: {statistics.geometric_mean(ratios):.2f}x, over {len(ratios)} right models")
     for cells in (Outcome.against_peers, Outcome.by_plan):
         columns = list(cells(outcomes[0]))

@@ -40,7 +40,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     journal = Journal(options.folder / "journal.jsonl")
     try:
         models = list(map(Model.parse, options.models))
-        for visit in Collection(journal, models, local_devices(), 60 * options.minutes).run():
+        earlier = len(visits_of(FOLDER / "cpu"))
+        for visit in Collection(
+            journal, models, local_devices(), 60 * options.minutes, earlier=earlier
+        ).run():
             minutes = sum(each.seconds for each in journal.visits) / 60
             said = f"{minutes:5.1f} min  {visit.kind} {visit.name}: {_harvest([visit])}"
             print(said, *filter(None, [visit.problem]), sep="; ", file=sys.stderr)

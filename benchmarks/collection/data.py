@@ -5,16 +5,19 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from tuner.cost.features import FEATURE_VERSION
+from tuner.cost.features import FEATURE_VERSION, GRAPH_WEIGHTS
 from tuner.store.exchange.files import read_lines, write_lines
 
 MOST_BYTES = 9_800_000
+_EXACT = "estimate_log_ms", GRAPH_WEIGHTS
 
 
 def write_trimmed(export: Path, path: Path, most_bytes: int = MOST_BYTES) -> None:
     """Finished searches are left out, and so are trials whose features could not be renewed."""
     lines = [
-        (_keys_of(record), line) for _, line in read_lines(export) if _trains(record := json.loads(line))
+        (_keys_of(record), _shortened(record) if "features" in record else line)
+        for _, line in read_lines(export)
+        if _trains(record := json.loads(line))
     ]
     graphs = list(dict.fromkeys(keys["graph_key"] for keys, _ in lines if keys["record"] == "trial"))
     while True:
@@ -26,6 +29,14 @@ def write_trimmed(export: Path, path: Path, most_bytes: int = MOST_BYTES) -> Non
 
 def _trains(record: dict[str, Any]) -> bool:
     return record["record"] != "tuning" and record.get("feature_version") in (None, FEATURE_VERSION)
+
+
+def _shortened(trial: dict[str, Any]) -> str:
+    """The digits of features are most of the file, and trees sort each into a few dozen bins."""
+    features = {
+        name: value if name in _EXACT else float(f"{value:.3g}") for name, value in trial["features"].items()
+    }
+    return json.dumps(trial | {"features": features}, separators=(",", ":"))
 
 
 def _keys_of(record: dict[str, Any]) -> dict[str, str]:

@@ -10,6 +10,7 @@ from benchmarks.collection.journal import REAL, Journal, Visit
 from benchmarks.collection.real import Model, measure_edges, time_whole
 from tuner.errors import UnavailableError
 from tuner.fusion.dataflow import Dataflow
+from tuner.measure.disturbance import Watch
 from tuner.measure.host import allowed_cores, host_instruction_sets
 from tuner.measure.lab import open_lab
 from tuner.measure.measurer import LabMeasurer
@@ -22,7 +23,7 @@ from tuner.training.drawing import Style
 from tuner.training.graphs import drawn_graph
 
 _FIRST_SEED = 10_000
-"""Past the earlier starters' graphs, and short of those of `benchmarks.verdicts`."""
+"""Past the graphs of `model collect --seed 0`, and short of those of `benchmarks.verdicts`."""
 _STYLES: Sequence[Style] = (
     *("ragged", "losing", "quantised", "ragged", "losing", "float16"),
     *("ragged", "losing", "quantised", "ragged", "bfloat16"),
@@ -49,6 +50,8 @@ class Collection:
     seconds: float
     """In all, with those that the journal has."""
     clock: Callable[[], float] = time.monotonic
+    earlier: int = 0
+    """The visits behind the present starter. So many seeds are passed over, or its graphs would be drawn again."""
     _disturbed: int = 0
 
     def run(self) -> Iterator[Visit]:
@@ -79,7 +82,7 @@ class Collection:
 
     def _drawn(self, number: int) -> Visit:
         turn, place = divmod(number, len(self.devices))
-        style, seed = _STYLES[(turn + place) % len(_STYLES)], _FIRST_SEED + number
+        style, seed = _STYLES[(turn + place) % len(_STYLES)], _FIRST_SEED + self.earlier + number
         with self._visiting(Visit(kind=style, name=f"drawn{seed}")) as visit:
             flow = Dataflow(drawn_graph(seed, style=style))
             with self._campaign(flow, self.devices[place], visit) as (campaign, _):
@@ -107,6 +110,8 @@ class Collection:
         site = Site.local(device)
         assert site.compiler is not None
         with turn_on("cpu"), open_lab(site.compiler, site.rig.device) as lab:
+            if visit.kind == REAL:  # a probe reads half while a host runs both threads on one core
+                site = site.probed(Watch(lab).roofline())
             site, measurer = site.with_roofline(lab), LabMeasurer(lab, flow, {}, site.rig.device)
             visit.graph_key, visit.device_key = flow.key, site.rig.key
             campaign = Campaign(flow, site, measurer, None, is_brisk=True)

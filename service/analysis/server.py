@@ -18,6 +18,7 @@ from typing import NoReturn
 import tuner
 from fusetune.service.analysis.verbs import VERBS
 from fusetune.workers import lifeline, logs
+from tuner.collector import seldom_collecting
 from tuner.measure.protocol import serve
 from tuner.settings import Settings
 
@@ -46,7 +47,8 @@ def _be_child(descriptor: int) -> NoReturn:
         os.dup2(descriptor, 1)
         os.close(descriptor)
         os.write(1, b"%d\n" % os.getpid())
-        serve(**VERBS)
+        with seldom_collecting():  # or the collector would catch up before each answer is sent
+            serve(**VERBS)
     finally:
         os._exit(1)
 

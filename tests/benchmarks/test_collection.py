@@ -88,6 +88,14 @@ def test_the_data_keeps_its_first_graphs_whole(tmp_path):
     assert {r["graph_key"] for r in kept[5:]} == set("abc")
 
 
+def test_the_data_keeps_three_digits_of_a_feature_but_all_of_an_estimate(tmp_path):
+    features = {"estimate_log_ms": -4.56789, "graph_weight_bytes": 123456789, "moves": 0.123456}
+    trial = {"record": "trial", "graph_key": "a", "steady_ms": 1.23456, "features": features}
+    (export := tmp_path / "all.jsonl").write_text(json.dumps(trial))
+    write_trimmed(export, path := tmp_path / "some.jsonl")
+    assert json.loads(path.read_text()) == trial | {"features": features | {"moves": 0.123}}
+
+
 @pytest.mark.long
 def test_the_table_by_hand():
     """The forecast is the roofline's, which always fuses. On avx512, all takes four times as long."""

@@ -11,6 +11,7 @@ from tuner.cost.schedule_features import schedule_features
 from tuner.fusion.dataflow import Dataflow
 from tuner.graph.builder import GraphBuilder
 from tuner.schedule.space import space_of
+from tuner.search.baselines import FUSED_WORK_LIMIT
 
 
 def static_of(define):
@@ -65,6 +66,54 @@ def test_an_output_is_computed_whole_though_its_reader_takes_a_slice():
     part = g.add("relu", g.add("slice", product, starts=[0], stops=[64], axis=[1]))
     (call,) = one_group(Dataflow(g.finish(product, part))).calls
     assert static_features(call.kernel, 16).instructions.multiply_adds == 8 * 32 * 256 / 16
+
+
+def test_only_the_rows_that_a_slice_takes_are_computed():
+    def define(g):
+        hidden = g.add("dense", g.add("softmax", g.input("x", [50, 32])), g.constant("w", shape=[64, 32]))
+        return g.add("slice", g.add("softmax", hidden), starts=[0], stops=[2], axis=[0])
+
+    assert static_of(define).instructions.multiply_adds == 2 * 32 * 64 / 16
+
+
+def test_slices_that_cover_a_product_spare_none_of_it():
+    def define(g):
+        product = g.add("dense", g.input("x", [8, 32]), g.constant("w", shape=[128, 32]))
+        return g.add("mul", *(g.add("slice", product, starts=[n], stops=[n + 64], axis=[1]) for n in (0, 64)))
+
+    assert static_of(define).instructions.multiply_adds == 8 * 32 * 128 / 16
+
+
+@pytest.mark.parametrize(("perm", "tiles"), [([0, 1], 0), ([1, 0], 1)])
+def test_a_value_that_is_read_twice_needs_a_tile_only_if_the_places_differ(perm, tiles):
+    def define(g):
+        value = g.add("exp", g.input("x", [64, 64]))
+        return g.add("mul", value, g.add("tanh", g.add("transpose", value, perm=perm)))
+
+    assert len(static_of(define).steps.tiles) == tiles
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_draft_bears_out_what_static_features_find_evident(seed):
+    chance, cpu = random.Random(seed), CPUS[seed % len(CPUS)]
+    for call in random_plan(Dataflow(random_graph(chance, 12)), chance).calls:
+        is_evident = static_features(call.kernel, cpu.lanes).is_evident(cpu)
+        assert not is_evident or space_of(call.kernel, cpu).default.recomputation < FUSED_WORK_LIMIT
+
+
+def test_rows_are_evident_on_a_cpu_but_halos_and_doubling_formulas_are_not():
+    def doubling(g):
+        x = g.input("x", [4, 4, 4])
+        for level in range(12):
+            x = g.add("add", x, g.add("transpose", x, perm=[[1, 0, 2], [0, 2, 1]][level % 2]))
+        return x
+
+    def windows(g):
+        return g.add("max_pool2d", g.add("exp", g.input("x", [1, 1, 64, 1])), pool_size=[3, 1], strides=1)
+
+    rows = static_of(lambda g: g.add("softmax", g.add("softmax", g.input("x", [40, 64]))))
+    assert rows.is_evident(CPUS[0]) and not rows.is_evident(GPU)
+    assert not any(static_of(define).is_evident(CPUS[0]) for define in (doubling, windows))
 
 
 def test_weights_come_from_as_far_as_the_rest_of_the_graph_pushes_them():

@@ -1,6 +1,9 @@
 """What fused kernels look like, beyond being right."""
 
-from tests.kernels import on_each_cpu, planner_of, program_of
+import pytest
+
+from tests.kernels import on_each_cpu, one_group, planner_of, program_of
+from tuner.fusion.dataflow import Dataflow
 from tuner.graph.builder import GraphBuilder
 from tuner.loops.schedule import Schedule
 from tuner.loops.statements import For, Let, Parallel
@@ -67,6 +70,23 @@ def test_a_costly_producer_is_tiled_by_default(cpu):
 def test_axes_walked_together_become_one():
     call = fused_call(lambda g, x, y: [g.add("exp", g.add("add", x, y))], (5, 7, 3), (7, 3))
     assert [axis.extent for axis in outline(call.kernel).axes] == [5, 21]
+
+
+@pytest.mark.parametrize(
+    ("operator", "weights", "attributes"),
+    [
+        ("conv2d", [(8, 8, 3, 3)], {"padding": 1, "strides": 2}),
+        ("conv2d_transpose", [(8, 8, 4, 4)], {"padding": 1, "strides": 2}),
+        ("max_pool2d", [], {"pool_size": 3, "padding": 1}),
+    ],
+)
+def test_two_outputs_of_one_padded_reduction_share_their_axes(operator, weights, attributes):
+    g = GraphBuilder("graph")
+    operands = g.input("x", [1, 8, 12, 12]), *(g.constant("w", shape=shape) for shape in weights)
+    reduced = g.add(operator, *operands, **attributes)
+    (call,) = one_group(Dataflow(g.finish(reduced, g.add("sigmoid", reduced)))).calls
+    first, second = outline(call.kernel).stores
+    assert first.free == second.free
 
 
 @on_each_cpu

@@ -18,7 +18,7 @@ def test_the_tensor_between_two_kernels_is_the_narrow_one():
 
     ruled = planner.baselines["tvm-reduce"]
     assert between(ruled) == {"uint8", "float32"}
-    assert between(planner._narrowed(ruled)) == {"uint8"}
+    assert between(planner._after_compound_moves(ruled)) == {"uint8"}
 
 
 def test_no_kernel_holds_more_quantised_sums_in_a_row_than_can_be_checked():

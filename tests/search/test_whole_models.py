@@ -124,5 +124,5 @@ def test_attention_starts_as_one_kernel_where_its_scores_would_leave_the_cache(
     weights = g.add("softmax", g.add("matmul", q, k, transpose_b=True, name="scores"), name="weights")
     planner = planner_of(g.finish(g.add("matmul", weights, v, name="mixed")))
     monkeypatch.setattr("tuner.search.costs.Costs.speedup", lambda *_: EVEN)
-    groups = named_groups(planner._with_attention(planner.baselines["unfused"]))
+    groups = named_groups(planner._after_compound_moves(planner.baselines["unfused"]))
     assert (groups == [["scores", "weights", "mixed"]]) == is_one_kernel

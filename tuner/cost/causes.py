@@ -38,7 +38,7 @@ _FEATURES = {
         moved_over_fused""",
     Cause.CACHES: """
         tiles tiles_over_l1 largest_tile_over_l2 reused_over_l2 reread_over_l1 shared_inputs_over_l2 scratch_over_l1
-        data_over_l2 data_over_one_l2 data_over_l3 hot_over_l1 hot_outer_over_l1 split_data_over_l2 sweeps
+        data_over_l1 data_over_l2 data_over_one_l2 data_over_l3 hot_over_l1 hot_outer_over_l1 split_data_over_l2 sweeps
         graph_weights_over_l3""",
     Cause.VECTORS: """
         shuffles scattered gathered lane_gathers lane_guards lane_indices lane_extent lane_fill lanes_reduce lane_use
@@ -46,12 +46,13 @@ _FEATURES = {
         device_lanes""",
     Cause.REGISTERS: "spills stalls register_use unrolling hot_chain hot_chain_share usual_chain",
     Cause.LOOPS: """
-        loop_starts loop_steps indexing irregular other_guards reduced_guards nests peels code_log_size hot_share
-        hot_steps hot_body usual_steps usual_body""",
+        loop_starts loop_steps indexing irregular other_guards reduced_guards nests output_shapes peels code_log_size
+        hot_share hot_steps hot_body usual_steps usual_body""",
     Cause.PRODUCTS: """
         multiply_adds products inner_products epilogue prologue winograd winograd_saving sparse packs product_terms
         product_window product_columns product_rows product_fill product_along_output product_operands_over_l2
-        product_packed product_density paired in_words""",
+        product_packed product_density paired in_words abreast_products tiled_products stored_tiled_products
+        regrouped_products repeated_products fed_products""",
     Cause.PRECEDENT: """
         estimate_log_ms best_estimate over_sketch correction output_elements is_start heaviest_share heaviest_place
         heaviest_over_fused lightest_over_fused fused_log_ms lightest_log_ms unlikeness bias""",

@@ -33,8 +33,9 @@ def fit_contests(rows: Array, speedups: Array) -> Trees:
         )
 
     rounds = min(60 + len(want) // 10, 300)
-    shape = {"max_depth": 5, "min_child_weight": 10, "colsample_bynode": 0.3, "subsample": 0.7}
-    return Trees.fit(_for_trees(rows), NAMES, loss, rounds, {"eta": 7.5 / rounds, **shape})
+    shape = {"max_depth": 7, "min_child_weight": 10, "colsample_bynode": 0.3, "subsample": 0.7}
+    settings = {"eta": 9 / rounds, "lambda": min(1 + len(want) / 300, 50), **shape}
+    return Trees.fit(_for_trees(rows), NAMES, loss, rounds, settings)
 
 
 def speedups(trees: Trees, rows: Array) -> Array:

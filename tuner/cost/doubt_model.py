@@ -35,8 +35,8 @@ def fit_doubt(contests: Array, predicted: Array, measured: Array) -> Trees:
     def loss(expected: Array) -> tuple[Array, Array]:
         return np.maximum(1 - sizes / np.exp2(expected), -5), np.ones_like(sizes)
 
-    settings = {"max_depth": 4, "eta": 0.08, "min_child_weight": 60}
-    return Trees.fit(_both_ways(contests, predicted), NAMES, loss, 80, settings)
+    settings = {"max_depth": 6, "eta": 0.05, "min_child_weight": min(max(len(sizes) / 200, 60), 150)}
+    return Trees.fit(_both_ways(contests, predicted), NAMES, loss, 125, settings)
 
 
 def doubts(trees: Trees, contests: Array, predicted: Array) -> Array:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-FEATURE_VERSION = 6
+FEATURE_VERSION = 7
 """Raise this with any change to a feature, to a count or an estimate behind one, or to a correction's terms."""
 
 GRAPH_WEIGHTS = "graph_weight_bytes"

@@ -1,13 +1,13 @@
 """What the model sees of a kernel before it has a schedule."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from math import ceil, log2, prod
 from operator import attrgetter
 from typing import NamedTuple
 
-from tuner.analysis.roofline import read_rate, static_estimate
-from tuner.analysis.static import static_features
+from tuner.analysis.roofline import static_estimate
+from tuner.analysis.static import StaticFeatures, static_features
 from tuner.analysis.static.instructions import Product
 from tuner.analysis.static.steps import long_dimensions
 from tuner.fusion.kernel import Kernel
@@ -19,7 +19,7 @@ from tuner.lowering.setup import split_off_setup
 from tuner.schedule.space import Space
 from tuner.target.device import CACHE_LINE, Device
 
-_NO_PRODUCT = (-1,) * 10
+_NO_PRODUCT = (-1,) * 16
 
 
 class KernelFeatures(NamedTuple):
@@ -29,10 +29,14 @@ class KernelFeatures(NamedTuple):
     compute_share: float  # of the estimate
     memory_share: float
     reading_log_ms: float  # for one core to read the inputs and outputs from the last cache
-    arithmetic: float  # this and the next sixteen: issue slots per unit of the estimate
+    arithmetic: float  # this and the next twenty: issue slots per unit of the estimate
     multiply_adds: float
     library_calls: float
+    divisions: float
     moves: float
+    stores: float
+    strided_stores: float
+    tile_moves: float
     shuffles: float
     scattered: float
     lane_gathers: float
@@ -61,6 +65,7 @@ class KernelFeatures(NamedTuple):
     reused_over_l2: float
     reread_over_l1: float
     shared_inputs_over_l2: float
+    data_over_l1: float
     data_over_l2: float
     data_over_one_l2: float
     data_over_l3: float
@@ -78,13 +83,21 @@ class KernelFeatures(NamedTuple):
     alignment: float  # of the rows of the largest input or output, in cache lines
     inputs: float
     outputs: float
+    output_shapes: float
     stages: float
+    tiles: float
     nests: float
     products: float
     winograd_saving: float
     paired: float  # this and the next: 1 if it has that form
     in_words: float
-    inner_products: float  # the share of multiply-adds whose results another reduction reads
+    inner_products: float  # this and the next six: shares of the multiply-adds. Those that a reduction reads
+    abreast_products: float  # that share their nest with another product, and so the registers
+    tiled_products: float
+    stored_tiled_products: float  # whose tile holds an output too
+    regrouped_products: float  # that are read at indices that are divided or wrap around
+    repeated_products: float  # that the lowering computes for each of several loops
+    fed_products: float  # of which the kernel computes an operand
     product_terms: float  # this and the rest: of the largest product
     product_window: float
     product_columns: float  # that share an element of the first operand, in vectors
@@ -108,13 +121,13 @@ def kernel_features(
     work, tasks = static.instructions, static.tasks
     tensors = *kernel.inputs, *kernel.outputs
     data, done, needed = static.touched(tensors) or 1, work.done or 1, work.needed or 1
-    estimate, threads = static_estimate(kernel, static, device, saving, graph_weights)
-    weights, cycled = static.touched(kernel.weights), max(data, graph_weights)
-    compute, memory, total = estimate.compute, estimate.memory, 1000 * estimate.ms
+    estimate = static_estimate(kernel, static, device, saving, graph_weights)
+    threads, total = estimate.threads, 1000 * estimate.ms
     slots = total * rates.issues_per_us * threads
     counts = (
-        *(work.arithmetic, work.multiply_adds, work.library_calls),
-        *(work.moves, work.shuffles, work.scattered, work.lane_gathers, work.merges),
+        *(work.arithmetic, work.multiply_adds, work.library_calls, work.divisions),
+        *(work.moves, work.stores, work.strided_stores, work.tile_moves),
+        *(work.shuffles, work.scattered, work.lane_gathers, work.merges),
         *(work.lane_guards, work.other_guards, work.reduced_guards, work.irregular, work.gathered),
         *(work.epilogue, work.prologue, work.in_reductions, work.loop_starts),
     )
@@ -123,8 +136,8 @@ def kernel_features(
     return KernelFeatures._make(
         [
             log2(total / 1000),
-            compute / total,
-            memory / total,
+            estimate.compute / total,
+            estimate.memory / total,
             log2(data / rates.l3_bytes_per_us / 1000),
             *[count / slots for count in counts],
             _log(done / needed),
@@ -142,6 +155,7 @@ def kernel_features(
             _log(_bytes(static.steps.tiles) / device.l2_bytes),
             _log(tasks.reread_bytes / device.l1_bytes),
             _log(min(tasks.shared_bytes, data) / device.l2_bytes),
+            _log(data / device.l1_bytes),
             _log(data / device.l2_bytes / threads),
             _log(data / device.l2_bytes),
             _log(data / device.l3_bytes),
@@ -151,21 +165,23 @@ def kernel_features(
             min(tasks.crossing_bytes / data, 1),
             static.touched([tensor for tensor in tensors if tensor.dtype.is_half]) / data,
             static.touched([tensor for tensor in tensors if tensor.dtype.size == 1]) / data,
-            weights / read_rate(cycled, device, threads) / total,
-            _log(cycled / device.l3_bytes),
+            estimate.weights / total,
+            _log(max(data, graph_weights) / device.l3_bytes),
             lanes,
             _log(result.elements),
             _log(_last_extent(result.shape) / lanes),
             _log((row_bytes & -row_bytes) / CACHE_LINE),
             len(kernel.inputs),
             len(kernel.outputs),
+            len({tensor.shape for tensor in kernel.outputs}),
             len(kernel.wiring),
+            len(static.steps.tiles),
             work.nests,
             len(work.products),
             saving,
             sparse and device.adds_beside_multiplying and may_be_paired(kernel),
             bool(kernel.packed),
-            *(_of_products(work.products, kernel, device) if work.products else _NO_PRODUCT),
+            *(_of_products(static, device) if work.products else _NO_PRODUCT),
         ]
     )
 
@@ -179,23 +195,38 @@ def _in_words(kernel: Kernel, device: Device) -> Kernel:
     return kernel
 
 
-def _of_products(products: Sequence[Product], kernel: Kernel, device: Device) -> tuple[float, ...]:
-    total = sum(product.multiply_adds for product in products) or 1
-    output, operands, profile, density = max(products, key=attrgetter("multiply_adds")).step
-    reads, axes = [read for read in profile.reads if read.is_reduced], long_dimensions(output.shape)
-    factors = [operands[read.operand] for read in reads]
-    sharing = [[axis for axis in axes if axis not in read.loops] for read in reads]
-    columns, rows = (prod([output.shape[axis] for axis in each]) for each in (sharing[0], sharing[-1]))
+def _of_products(static: StaticFeatures, device: Device) -> tuple[float, ...]:
+    products, steps = static.instructions.products, static.steps
+    total = sum([product.multiply_adds for product in products]) or 1
+
+    def factors(product: Product) -> list[Tensor]:
+        return [product.step.operands[read.operand] for read in product.step.profile.reduced_reads]
+
+    def traits(product: Product) -> list[float]:
+        flags = (
+            product.is_reduced,
+            sum([other.nest is product.nest for other in products]) > 1,
+            product.nest.is_tile,
+            product.nest.is_tile and product.nest.writes,
+            product.is_regrouped,
+            product.is_repeated,
+            any(tensor.name in steps.computed for tensor in factors(product)),
+        )
+        return [flag * product.multiply_adds / total for flag in flags]
+
+    largest = max(products, key=attrgetter("multiply_adds"))
+    (output, _, profile, density), (columns, rows) = largest.step, largest.grid
+    reads = profile.reduced_reads
     return (
-        sum(product.multiply_adds for product in products if product.is_reduced) / total,
+        *map(sum, zip(*map(traits, products), strict=True)),
         _log(profile.terms),
         prod([dimension.halo + 1 for read in reads for dimension in read.dimensions]),
         _log(columns / device.lanes),
         _log(rows),
         _fill(columns, device.lanes),
-        any(axis in sharing[0] for axis in axes[-1:]),
-        _log(_bytes(factors) / device.l2_bytes),
-        not kernel.constants.isdisjoint(factors),
+        any(axis not in reads[0].loops for axis in long_dimensions(output.shape)[-1:]),
+        _log(_bytes(factors(largest)) / device.l2_bytes),
+        not steps.kernel.constants.isdisjoint(factors(largest)),
         density,
     )
 

@@ -16,7 +16,7 @@ NAMES = (
     *(f"draft_{name}" for name in ScheduleFeatures._fields),
 )
 
-_WEIGHT_OF_DUELS = 10
+_WEIGHT_OF_DUELS = 40
 _USUAL_ERROR, _USUAL_ERROR_OF_DUELS = 0.4, 0.2
 
 
@@ -61,6 +61,6 @@ def fit_kernels(evidence: Evidence, schedule_times: Array) -> Trees:
         return gradient, curvature
 
     rounds = min(60 + len(want) // 6, 400)
-    shape = {"max_depth": 7, "min_child_weight": 15, "colsample_bynode": 0.15, "subsample": 0.8}
-    settings = {"eta": min(16 / rounds, 0.15), **shape}
+    shape = {"max_depth": 8, "min_child_weight": 30, "colsample_bynode": 0.2, "subsample": 0.8}
+    settings = {"eta": min(38 / rounds, 0.15), "lambda": min(len(want) / 25, 400), **shape}
     return Trees.fit(both_rows(evidence, schedule_times), NAMES, loss, rounds, settings)

@@ -33,7 +33,7 @@ from tuner.lowering.setup import setup_kernel, setup_schedule, split_off_setup
 from tuner.lowering.siblings import name_inner_axes
 from tuner.lowering.weight_prefetch import prefetch_weights
 
-GENERATOR_VERSION = 8
+GENERATOR_VERSION = 9
 """Raise this whenever a schedule lowers to other code: older trials then train the model, but are no facts."""
 
 _log = logging.getLogger("tuner.lowering")

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from tuner.fusion.kernel import Kernel
-from tuner.graph.expr import Load, load
+from tuner.fusion.reach import closure
+from tuner.graph.expr import Load, Within, load
 from tuner.graph.index import Axis, Index, Mod, flatten, unflatten
 from tuner.graph.node import find, substitute
 from tuner.graph.reduction import Limited, Loop, Reduce
@@ -42,7 +43,7 @@ def outline(kernel: Kernel) -> Outline:
     stores: list[Store] = []
     for output in kernel.outputs:
         stores.append(_fitted_store(kernel, output, fresh))
-        while len(stores) > 1 and (step := next(_alignments(stores, fresh), None)):
+        while len(stores) > 1 and (step := next(_alignments(kernel, stores, fresh), None)):
             stores = [substitute(store, step) for store in stores]
     axes = dict.fromkeys(axis for store in stores for axis in axes_of(store))
     named = {axis: Axis(f"i{number}", axis.extent) for number, axis in enumerate(axes)}
@@ -83,7 +84,7 @@ def _phases(store: Store, loops: Sequence[Loop], fresh: FreshAxes) -> dict[Axis,
     }
 
 
-def _alignments(stores: list[Store], fresh: FreshAxes) -> Iterator[dict[Axis, Index]]:
+def _alignments(kernel: Kernel, stores: list[Store], fresh: FreshAxes) -> Iterator[dict[Axis, Index]]:
     """Substitutions that bring the last store's axes closer to those of the others. Any is correct."""
     *earlier, last = stores
     taken = {axis for store in earlier for axis in store.free}
@@ -99,6 +100,24 @@ def _alignments(stores: list[Store], fresh: FreshAxes) -> Iterator[dict[Axis, In
                     elif read.offset.constant == other.constant:
                         yield from _cut(mine, my_stride, (their_stride, their_stride * their.extent), fresh)
                         yield from _cut(their, their_stride, (my_stride, my_stride * mine.extent), fresh)
+    # Padding and divided indices hide an axis from the loads, and each output would then reduce for itself.
+    for other in earlier:
+        if other.tensor.shape == last.tensor.shape and _share_a_reduction(kernel, other.tensor, last.tensor):
+            for mine, my_stride in _strides(last.offset, last.free - taken):
+                for their, their_stride in _strides(other.offset, taken - last.free):
+                    if (my_stride, mine.extent) == (their_stride, their.extent):
+                        yield {mine: their}
+
+
+def _share_a_reduction(kernel: Kernel, one: Tensor, other: Tensor) -> bool:
+    """With no padding or join after it, across which the same place in both would need other results."""
+
+    def sources(tensor: Tensor) -> list[Tensor]:
+        stage = kernel.definitions[tensor]
+        return [] if find(Within, stage.body) else [t for t in stage.inputs if t in kernel.definitions]
+
+    common = set(closure([one], sources)).intersection(closure([other], sources))
+    return any(kernel.definitions[tensor].reductions for tensor in common)
 
 
 def _strides(offset: Index, axes: frozenset[Axis] | set[Axis]) -> list[tuple[Axis, int]]:

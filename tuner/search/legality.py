@@ -50,7 +50,7 @@ class Legality:
         return self._of_kernel(group, self._least_of_starts if self.drafts else self._static)
 
     def default_recomputation(self, group: Group) -> float:
-        """The same, from the one draft that is quickest to make."""
+        """The same, from the one draft that is quickest to make, unless static features leave no doubt."""
         return self._of_kernel(group, self._of_default)
 
     def is_confirmed(self, group: Group, limit: float = LEGAL_WORK_LIMIT) -> bool:
@@ -86,5 +86,7 @@ class Legality:
         return min((draft.recomputation for draft in starts), default=inf)
 
     def _of_default(self, kernel: Kernel) -> float:
+        if (static := static_features(kernel, self.device.lanes)).is_evident(self.device):
+            return static.recomputation(self.device)
         default = space_of(kernel, self.device, self.rewrites).default
         return default.recomputation if default else inf

@@ -1,34 +1,25 @@
 """Finds the plan that the costs favour."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from functools import cached_property
 from graphlib import CycleError
 
 from tuner.fusion.constraints import Constraints
 from tuner.fusion.dataflow import Edge
-from tuner.fusion.kernel import Kernel
 from tuner.fusion.partition import Partition
-from tuner.fusion.plan import Grouping, Move, Plan, components
-from tuner.fusion.rewrites.online import online_forms
-from tuner.graph.graph import Operation
-from tuner.graph.stage import Kind
+from tuner.fusion.plan import Grouping, Move, Plan
 from tuner.loops.contraction import count_products
 from tuner.measure.statistics import NEGLIGIBLE
 from tuner.options import PlanName
 from tuner.search.baselines import fixed_plans
+from tuner.search.compound_moves import NOISE_OF_ESTIMATES, CompoundMoves, Preference
 from tuner.search.contest import Contest, differences
 from tuner.search.costs import Costs
 from tuner.search.legality import Legality
 from tuner.search.rivals import Rivals
 from tuner.search.scale import Scale
 
-_NOISE_OF_ESTIMATES = 0.1
-"""Of many rivals, some look better by chance. So much more is asked of a split, or of a risky fusion."""
-_WORTH_TAKING_APART = 0.8
 _LIKELY = 0.8
-
-Preference = Callable[[Contest, Grouping], bool]
-"""Whether a plan should take the other side of a contest."""
 
 
 class Planner:
@@ -58,16 +49,7 @@ class Planner:
     def cheapest(self) -> Plan:
         """By all that the costs know. No fixed plan that grants the requests is expected to be quicker."""
         ruled = self.baselines["tvm-reduce"]
-        plan = ruled
-        for regrouped in (
-            self._rejoined,
-            self._narrowed,
-            self._with_attention,
-            self._taken_apart,
-            self.repaired,
-        ):
-            plan = regrouped(plan)
-        plan = self.rivals.granting(plan)
+        plan = self.rivals.granting(self.repaired(self._after_compound_moves(ruled)))
         for _ in range(2):
             plan = self.rivals.granting(
                 self.legality.confirmed(self._climbed(plan, self._looks_better), ruled)
@@ -110,7 +92,7 @@ class Planner:
         speedup, is_fused = self.costs.speedup(contest), contest.is_fused_in(plan)
         if self.costs.estimator.model and not speedup.decided().is_tie:
             return (speedup.value > 1) != is_fused
-        noise = _NOISE_OF_ESTIMATES * (not self.costs.estimator.drafts or self.costs.is_tried(contest.calls))
+        noise = NOISE_OF_ESTIMATES * (not self.costs.estimator.drafts or self.costs.is_tried(contest.calls))
         if is_fused:
             return speedup.value < 1 - NEGLIGIBLE - noise
         fused, split = (max(map(count_products, side), default=0) for side in contest.sides)
@@ -176,88 +158,10 @@ class Planner:
         except CycleError:
             return None
 
-    def _rejoined(self, plan: Plan) -> Plan:
-        """With one kernel for an operation that TVM's rules cut up, wherever that looks no slower.
-
-        No edge lies between its stages, so no flip would find that.
-        """
-        for units in self.flow.units_of:
-            parts = {plan.group_of[unit] for unit in units}
-            if len(parts) > 1 and self.legality.is_legal(whole := units.union(*parts)):
-                contest = Contest(Plan.of(self.flow, [whole]), Plan.of(self.flow, parts))
-                if self._looks_better(contest, plan):
+    def _after_compound_moves(self, plan: Plan) -> Plan:
+        ways = CompoundMoves(self.costs, self.legality, self._looks_better)
+        for way in (ways.rejoining, ways.narrowing, ways.as_attention, ways.taking_apart):
+            for operation, units in zip(self.flow.graph.operations, self.flow.units_of, strict=True):
+                if contest := way(plan, operation, units):
                     plan = self._after(plan, [contest]) or plan
         return plan
-
-    def _narrowed(self, plan: Plan) -> Plan:
-        """With each widening that ends a kernel, such as a dequantisation, in its reader: the narrow tensor is stored.
-
-        That splits one edge and fuses the next, so no flip would find it.
-        """
-        flow = self.flow
-        for operation, units in zip(flow.graph.operations, flow.units_of, strict=True):
-            if not _widens(operation):
-                continue
-            own = plan.group_of[min(units)]
-            readers = {plan.group_of[reader] for unit in units for reader in flow.consumers[unit]}
-            if len(readers) == 1 and own not in readers and units < own:
-                old = Plan.of(flow, [own, *readers])
-                new = Plan.of(flow, [*components(flow, own - units), units.union(*readers)])
-                is_possible = all(map(flow.is_fusable, new.group_of)) and all(
-                    map(self.legality.is_legal, new.groups)
-                )
-                if is_possible and self.costs.ms(new.calls) < (1 + _NOISE_OF_ESTIMATES) * self.costs.ms(
-                    old.calls
-                ):
-                    plan = self._after(plan, [Contest(new, old)]) or plan
-        return plan
-
-    def _with_attention(self, plan: Plan) -> Plan:
-        """With each softmax in one kernel with both its products, where the scores would leave the second cache.
-
-        That fuses two edges, and neither pays by itself, so no flip would find it.
-        """
-        flow, device = self.flow, self.costs.device
-        cached = device.l2_bytes * (1 if device.limits else device.threads)
-        for operation, units in zip(flow.graph.operations, flow.units_of, strict=True):
-            if len(units) == 1 or sum(tensor.bytes for tensor in operation.outputs) <= cached / 2:
-                continue
-            parts = {
-                plan.group_of[other]
-                for unit in units
-                for other in (*flow.producers[unit], *flow.consumers[unit])
-            }
-            whole = units.union(*parts)
-            if all(map(flow.is_fusable, whole)) and (call := flow.call(whole)) and _is_attention(call.kernel):
-                contest = Contest(Plan.of(flow, [whole]), Plan.of(flow, parts))
-                if self.legality.is_legal(whole) and self.costs.speedup(contest).value >= 1 - NEGLIGIBLE:
-                    plan = self._after(plan, [contest]) or plan
-        return plan
-
-    def _taken_apart(self, plan: Plan) -> Plan:
-        """With a kernel for each stage of an operation, wherever rows too few for the device make that quicker."""
-
-        def contests() -> Iterator[Contest]:
-            for units in plan.groups.intersection(self.flow.units_of):
-                first = self.flow.units[min(units)]
-                if len(units) > 1 and first.stages[0].output.elements < 4 * self.costs.device.threads:
-                    yield Contest(
-                        Plan.of(self.flow, [units]), Plan.of(self.flow, (frozenset([u]) for u in units))
-                    )
-
-        worth = (each for each in contests() if self.costs.speedup(each).value < _WORTH_TAKING_APART)
-        return self._after(plan, worth) or plan
-
-
-def _is_attention(kernel: Kernel) -> bool:
-    return count_products(kernel) == 2 and any(online_forms(kernel))
-
-
-def _widens(operation: Operation) -> bool:
-    if operation.kind > Kind.broadcast or len(operation.outputs) != 1:
-        return False
-    (result,) = operation.outputs
-    return (
-        any(x.shape == result.shape for x in operation.inputs)
-        and 2 * sum(x.bytes for x in operation.inputs) < result.bytes
-    )

@@ -13,7 +13,10 @@ from tuner.analysis.static.steps import Steps
 from tuner.analysis.static.tasks import Tasks, divide_into_tasks
 from tuner.fusion.kernel import Kernel
 from tuner.graph.tensor import Tensor
+from tuner.lowering.inline import MAX_INSTANCES
 from tuner.target.device import Device
+
+_HARDLY_RECOMPUTED = 1.1
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,13 @@ class StaticFeatures:
         done = work.done if tasks.largest_tile <= 2 * device.l2_bytes else work.done_inlined
         repeated = tasks.halo + (tasks.unshared if tasks.unshared < work.done else 0)
         return (done + (device.threads - 1) * repeated) / (work.needed or 1)
+
+    def is_evident(self, device: Device) -> bool:
+        """Whether a draft could only agree: its rows fit a CPU's cache, and it is small enough to inline."""
+        tasks = self.tasks
+        has_rows = not (tasks.halo or self.instructions.gathered) and tasks.tile_bytes <= device.l2_bytes
+        is_small = self.steps.instances <= MAX_INSTANCES and self.recomputation(device) <= _HARDLY_RECOMPUTED
+        return has_rows and is_small and not device.limits
 
 
 @lru_cache(maxsize=4096)

@@ -1,14 +1,15 @@
-"""Counts a kernel's instructions. A stage that is read once joins its reader's nest, and each nest picks its lanes."""
+"""Counts a kernel's instructions. A stage that is not reused joins its reader's nest, and each nest picks its lanes."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import dataclass, field
-from math import ceil, log2
+from math import ceil, log2, prod
 from typing import NamedTuple
 
 from tuner.analysis.static.profile import Read
 from tuner.analysis.static.steps import Step, Steps, union
+from tuner.graph.tensor import Shape
 
 _MOVE, _SHUFFLE = 0.7, 4
 """Issue slots for a vector."""
@@ -32,7 +33,13 @@ class Instructions:
     """From here on, in issue slots."""
     multiply_adds: float = 0
     library_calls: float = 0
+    divisions: float = 0
+    """Their part of the arithmetic."""
     moves: float = 0
+    stores: float = 0
+    """This and the next two count vectors, whose slots are among the other moves."""
+    strided_stores: float = 0
+    tile_moves: float = 0
     shuffles: float = 0
     scattered: float = 0
     lane_gathers: float = 0
@@ -66,6 +73,21 @@ class Product(NamedTuple):
     multiply_adds: float
     is_reduced: bool
     """Whether another reduction reads it."""
+    is_regrouped: bool
+    """Whether it is read at indices that are divided or wrap around."""
+    is_repeated: bool
+    """Whether it is part of a stage in `Steps.repeated`."""
+    nest: Nest
+
+    @property
+    def grid(self) -> tuple[int, int]:
+        """The columns that share an element of its first operand, and the rows that share one of its last."""
+        shape, reads = self.step.output.shape, self.step.profile.reduced_reads
+        columns, rows = (
+            prod([size for axis, size in enumerate(shape) if axis not in read.loops])
+            for read in (reads[0], reads[-1])
+        )
+        return columns, rows
 
 
 class _Access(NamedTuple):
@@ -76,12 +98,14 @@ class _Access(NamedTuple):
     strided: int = 0
     """By so little that a shuffle makes up for it."""
     looked_up: int = 0
+    writes: bool = False
+    is_tile: bool = False
 
 
 class _Site(NamedTuple):
     """Where a stage is computed."""
 
-    nest: _Nest
+    nest: Nest
     walks: list[int]
     """For each of its own loops, those of the nest that move it."""
     units: list[int]
@@ -90,6 +114,8 @@ class _Site(NamedTuple):
     is_reduced: bool = False
     feeds_product: bool = False
     is_gathered: bool = False
+    is_regrouped: bool = False
+    is_repeated: bool = False
 
 
 class _Member(NamedTuple):
@@ -100,13 +126,21 @@ class _Member(NamedTuple):
     merges: float
 
 
-class _Nest:
-    def __init__(self) -> None:
+class Nest:
+    """Stages that run in the same loops."""
+
+    def __init__(self, *, is_tile: bool) -> None:
+        self.is_tile = is_tile
+        """Whether its result is kept for other nests."""
         self.extents: dict[int, int] = {}
         """Of each loop."""
         self.reduced = 0
         self.members: list[_Member] = []
         self.accesses: list[_Access] = []
+
+    @property
+    def writes(self) -> bool:
+        return any(access.writes for access in self.accesses)
 
     def extent(self, along: int) -> int:
         """Output loops that all stages walk together become one."""
@@ -118,7 +152,7 @@ class _Nest:
     def moving(self, along: int, share: float) -> tuple[float, float, float, float]:
         """The slots for moves, shuffles, scattered elements and gathered ones. An element is `share` of a vector."""
         moved = shuffled = scattered = gathered = 0.0
-        for times, varies, contiguous, strided, looked_up in self.accesses:
+        for times, varies, contiguous, strided, looked_up, _, _ in self.accesses:
             if contiguous & along or not varies & along:
                 moved += times
             elif looked_up & along:
@@ -168,9 +202,11 @@ def count_instructions(steps: Steps, lanes: int) -> Instructions:
 
 class _Walk:
     def __init__(self, steps: Steps, lanes: int) -> None:
-        self.counts, self.nests = Instructions(), list[_Nest]()
+        self.counts, self.nests = Instructions(), list[Nest]()
         self._steps, self._lanes, self._next_loop = steps, lanes, 1
         self._sites: dict[str, _Site] = {}
+        self._outputs: dict[Shape, _Site] = {}
+        """Those of one shape share their loops."""
         self._inlined: dict[str, float] = defaultdict(float)
         """How often each stage's formula would be evaluated if nothing were kept."""
         self._feeding: set[str] = set()
@@ -180,6 +216,7 @@ class _Walk:
         """After all its readers."""
         name, profile, counts = step.output.name, step.profile, self.counts
         site = self._site_of(step)
+        site = site._replace(is_repeated=True) if name in self._steps.repeated else site
         nest, times = site.nest, site.evaluations
         operations = times * profile.operations * step.density / (1 + profile.is_product)
         merges = times * log2(self._lanes) * (profile.merge_cost + 1) * profile.reduces
@@ -189,25 +226,32 @@ class _Walk:
         if name in self._steps.stored:
             self._inlined[name] = max(self._inlined[name], profile.elements)
             written = union(site.walks, range(step.output.rank))
-            nest.accesses.append(_Access(times, written, union(site.units, profile.innermost)))
+            nest.accesses.append(_Access(times, written, union(site.units, profile.innermost), writes=True))
         elif len(nest.members) == 1:
-            nest.accesses.append(_Access(times, 0, 0))
+            nest.accesses.append(_Access(times, 0, 0, is_tile=True))
         each = (profile.operations + profile.loads) * step.density + 1
         counts.work[name] = times * each
         counts.needed += profile.elements * each
         counts.done_inlined += self._inlined[name] * each
         if profile.is_product:
-            counts.products.append(Product(step, operations, name in self._reduced))
+            counts.products.append(
+                Product(step, operations, name in self._reduced, site.is_regrouped, site.is_repeated, nest)
+            )
         for read in profile.reads:
             self._follow(read, step, site)
 
     def _site_of(self, step: Step) -> _Site:
         """With new loops for those that no reader has given it."""
-        if (site := self._sites.get(step.output.name)) is None:
-            self.nests.append(_Nest())
-            site = _Site(
-                self.nests[-1], [], [], step.profile.elements, False, step.output.name in self._feeding
-            )
+        name, shape = step.output.name, step.output.shape
+        is_tile = name in self._steps.reused
+        if (site := self._sites.get(name)) is None and not is_tile and shape in self._outputs:
+            beside = self._outputs[shape]
+            site = beside._replace(walks=beside.walks[: len(shape)], units=beside.units[: len(shape)])
+        elif site is None:
+            self.nests.append(Nest(is_tile=is_tile))
+            site = _Site(self.nests[-1], [], [], self._steps.wanted[name], False, name in self._feeding)
+            if not is_tile:
+                self._outputs[shape] = site
         for number in range(len(site.walks), len(step.profile.extents)):
             loop, self._next_loop = self._next_loop, 2 * self._next_loop
             site.walks.append(loop)
@@ -230,7 +274,7 @@ class _Walk:
             varies = union(walks, read.loops)
             strided = varies if is_tile else union(walks, read.strided)
             contiguous, looked_up = union(site.units, read.contiguous), union(walks, read.looked_up)
-            site.nest.accesses.append(_Access(times, varies, contiguous, strided, looked_up))
+            site.nest.accesses.append(_Access(times, varies, contiguous, strided, looked_up, is_tile=is_tile))
         if not is_computed:
             return
         self._inlined[name] = max(self._inlined[name], self._inlined[step.output.name] * read.times)
@@ -244,10 +288,11 @@ class _Walk:
             units = [union(site.units, dimension.unit) for dimension in read.dimensions]
             is_reduced = site.is_reduced or read.is_reduced
             is_gathered = site.is_gathered or bool(read.looked_up)
-            self._sites[name] = _Site(site.nest, own_walks, units, times, is_reduced, feeds, is_gathered)
+            flags = is_reduced, feeds, is_gathered, site.is_regrouped or read.is_irregular, site.is_repeated
+            self._sites[name] = _Site(site.nest, own_walks, units, times, *flags)
 
 
-def _tally(counts: Instructions, nest: _Nest, along: int, lanes: int) -> None:
+def _tally(counts: Instructions, nest: Nest, along: int, lanes: int) -> None:
     extent = nest.extent(along)
     share, has_product = _share(extent, lanes), any(member.step.profile.is_product for member in nest.members)
     for (_, _, profile, _), site, operations, varies, _ in nest.members:
@@ -258,6 +303,7 @@ def _tally(counts: Instructions, nest: _Nest, along: int, lanes: int) -> None:
             counts.multiply_adds += issues
         else:
             counts.arithmetic += issues
+            counts.divisions += site.evaluations * profile.divisions * width
             counts.prologue += issues * site.feeds_product
             counts.epilogue += issues * (has_product and not site.feeds_product)
             counts.in_reductions += issues * site.is_reduced
@@ -268,6 +314,12 @@ def _tally(counts: Instructions, nest: _Nest, along: int, lanes: int) -> None:
             counts.reduced_guards += guards * (site.is_reduced or bool(guarded & nest.reduced))
     moves, shuffles, scattered, gathered = nest.moving(along, share)
     counts.moves += moves
+    for access in nest.accesses:
+        if access.is_tile:
+            counts.tile_moves += access.times * share
+        elif access.writes:
+            counts.stores += access.times * share
+            counts.strided_stores += access.times * share * bool(access.varies & along & ~access.contiguous)
     counts.shuffles += shuffles
     counts.scattered += scattered
     counts.lane_gathers += gathered

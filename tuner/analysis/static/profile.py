@@ -1,13 +1,13 @@
 """What one stage does by itself. Worked out once, and shared by all the kernels that might hold the stage."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from math import prod
 
 from tuner.analysis.traffic import typical_stride
-from tuner.graph.expr import Load, Lookup, Within
-from tuner.graph.index import Clamp, Div, Index, Mod
+from tuner.graph.expr import Apply, Load, Lookup, Within
+from tuner.graph.index import Clamp, Div, Index, Mod, as_index
 from tuner.graph.node import Node, find, postorder
 from tuner.graph.primitives import LIBRARY_CALL
 from tuner.graph.reduction import Reduce
@@ -50,6 +50,8 @@ class Read:
     is_reduced: bool
     is_irregular: bool
     """Whether an index is divided or wraps around."""
+    is_aligned: bool
+    """Whether each element of the stage reads its own place, in a tensor of its own shape."""
 
 
 @dataclass(frozen=True)
@@ -58,10 +60,12 @@ class Profile:
     """Of its loops."""
     elements: int
     terms: float
-    """This and the next four: for each element."""
+    """This and the next five: for each element."""
     loads: float
     operations: float
     library_operations: float
+    divisions: float
+    """Their part of the operations. They have a unit of their own."""
     guards: float
     guarded: Loops
     innermost: Loops
@@ -72,7 +76,13 @@ class Profile:
     reduces: bool
     is_product: bool
     is_sparse: bool
+    slices: bool
+    """Whether it reads only a part of some dimension."""
     merge_cost: float
+
+    @cached_property
+    def reduced_reads(self) -> list[Read]:
+        return [read for read in self.reads if read.is_reduced]
 
 
 @lru_cache(maxsize=1 << 13)
@@ -81,6 +91,7 @@ def profile_of(stage: Stage, inputs: tuple[Tensor, ...]) -> Profile:
     trips |= {loop.axis: loop.trips for reduce in stage.reductions for loop in reduce.loops}
     numbers = {axis: number for number, axis in enumerate(trips)}
     parts = list(postorder([stage.body]))
+    places = tuple([axis if axis.extent > 1 else as_index(0) for axis in stage.axes])
 
     def loops_of(part: Node) -> Loops:
         return tuple(sorted(numbers[axis] for axis in part.free))
@@ -123,6 +134,7 @@ def profile_of(stage: Stage, inputs: tuple[Tensor, ...]) -> Profile:
             or any(trips[a] > 1 and a not in load.free for a in (*stage.axes, *around)),
             is_reduced=bool(around),
             is_irregular=bool(find(Div, load.offset) or find(Mod, load.offset)),
+            is_aligned=load.tensor.shape == stage.output.shape and load.indices == places,
         )
 
     costs = [(update_cost(part) if isinstance(part, Reduce) else cost_of(part), part) for part in parts]
@@ -134,6 +146,7 @@ def profile_of(stage: Stage, inputs: tuple[Tensor, ...]) -> Profile:
         terms=sum(map(count, stage.reductions)),
         operations=sum(cost * count(part) for cost, part in costs if cost),
         library_operations=sum(cost * count(part) for cost, part in costs if cost >= LIBRARY_CALL),
+        divisions=sum(cost * count(part) for cost, part in costs if _divides(part)),
         guards=len(guards) * max(map(count, stage.reductions), default=1),
         guarded=tuple(sorted({number for guard in guards for number in loops_of(guard)})),
         run=_run(stage),
@@ -143,10 +156,19 @@ def profile_of(stage: Stage, inputs: tuple[Tensor, ...]) -> Profile:
         reduces=bool(stage.reductions),
         is_product=bool(products_in(stage.body)),
         is_sparse=any(loop.loads for reduce in stage.reductions for loop in reduce.loops),
+        slices=any(
+            prod([trips[axis] for axis in index.free]) < size
+            for load in stage.loads
+            for index, size in zip(load.indices, load.tensor.shape, strict=True)
+        ),
         merge_cost=sum(
             cost_of(part) for reduce in stage.reductions for part in postorder(reduce.reducer.merge)
         ),
     )
+
+
+def _divides(part: Node) -> bool:
+    return isinstance(part, Apply) and part.op in ("div", "sqrt")
 
 
 def _innermost(tensor: Tensor) -> Loops:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from math import ceil
+from collections.abc import Iterable, Mapping, Sequence
+from math import ceil, prod
 from typing import NamedTuple
 
 from tuner.analysis.static.profile import Profile, profile_of
@@ -29,25 +29,29 @@ class Steps(NamedTuple):
     computed: set[str]
     stored: set[str]
     reused: set[str]
-    """The tensors of which some element is read more than once."""
+    """The tensors of which some element is read more than once, and not in one step of one loop."""
+    repeated: set[str]
+    """The stages that the lowering inlines, since their readers are aligned, although those run in different loops."""
+    instances: int
+    """Of their formulas, at most, if all were inlined."""
+    wanted: Mapping[str, int]
+    """The elements of each stage that the outputs depend on."""
 
     @staticmethod
     def of(kernel: Kernel) -> Steps:
         constants, stored = ({tensor.name for tensor in each} for each in (kernel.constants, kernel.outputs))
-        steps, read, reused = [], set(), set()
+        steps, has_run_inputs = [], not kernel.constants.issuperset(kernel.inputs)
         for wired in kernel.wiring:
             names = [tensor.name for tensor in wired.operands]
-            if names and constants.issuperset(names) and wired.output.name not in stored:
+            if has_run_inputs and names and constants.issuperset(names) and wired.output.name not in stored:
                 constants.add(wired.output.name)
                 continue
             profile = profile_of(wired.formula, wired.formal)
             density = _density(kernel, wired) if profile.is_product and kernel.structure else 1
             steps.append(Step(wired.output, wired.operands, profile, density))
-            for load in profile.reads:
-                if (name := names[load.operand]) in read or load.repeats:
-                    reused.add(name)
-                read.add(name)
-        return Steps(kernel, steps[::-1], {step.output.name for step in steps}, stored, reused)
+        steps.reverse()
+        wanted = _wanted(steps, stored)
+        return Steps(kernel, steps, set(wanted), stored, *_reuse(steps, stored), wanted)
 
     @property
     def tiles(self) -> list[Tensor]:
@@ -56,11 +60,11 @@ class Steps(NamedTuple):
     def bytes_read(self) -> dict[str, int]:
         """Of the inputs that a run reads only a part of, as a gather does of its table."""
         loaded: dict[str, float] = defaultdict(float)
-        for _, operands, profile, _ in self.backwards:
+        for output, operands, profile, _ in self.backwards:
             for read in profile.reads:
                 tensor = operands[read.operand]
                 each = tensor.dtype.size if read.contiguous else CACHE_LINE
-                loaded[tensor.name] += profile.elements * read.times * each
+                loaded[tensor.name] += self.wanted[output.name] * read.times * each
         return {t.name: ceil(loaded[t.name]) for t in self.kernel.inputs if 0 < loaded[t.name] < t.bytes}
 
 
@@ -73,6 +77,48 @@ def union(masks: Sequence[int], numbers: Iterable[int]) -> int:
 
 def long_dimensions(shape: Shape) -> list[int]:
     return [number for number, size in enumerate(shape) if size > 1]
+
+
+def _reuse(backwards: Sequence[Step], stored: set[str]) -> tuple[set[str], set[str], int]:
+    """Stages that are aligned with each other run in the same loops, and share what they are aligned with."""
+    readers: dict[str, dict[object, int]] = defaultdict(dict)
+    """For each tensor: the loops that read it, and how many instances those have."""
+    reused, moved, repeated, total = set(), set(), set(), 0
+    for output, operands, profile, _ in backwards:
+        own = readers[output.name]
+        loops = object() if output.name in reused else next(iter(own), output.shape)
+        total += (instances := sum(own.values()) + (output.name in stored))
+        if output.name not in moved and len(own.keys() | [output.shape] * (output.name in stored)) > 1:
+            repeated.add(output.name)
+        for read in profile.reads:
+            others = readers[name := operands[read.operand].name]
+            wanted = loops if read.is_aligned else object()
+            others[wanted] = max(others.get(wanted, 0), instances)
+            if read.repeats or len(others) > 1:
+                reused.add(name)
+            if not read.is_aligned:
+                moved.add(name)
+    return reused, repeated, total
+
+
+def _wanted(backwards: Sequence[Step], stored: set[str]) -> dict[str, int]:
+    """A slice spares all the stages before it the rest, as where a classifier takes one token."""
+    if not any(step.profile.slices for step in backwards):
+        return {step.output.name: step.profile.elements for step in backwards}
+    extents: dict[str, Sequence[int]] = {}
+    for output, operands, profile, _ in backwards:
+        if output.name in stored or output.name not in extents:
+            extents[output.name] = output.shape
+        trips = *extents[output.name], *profile.extents[output.rank :]
+        for read in profile.reads:
+            tensor = operands[read.operand]
+            extents[tensor.name] = own = list(extents.get(tensor.name) or [0] * tensor.rank)
+            for number, (size, dimension) in enumerate(zip(tensor.shape, read.dimensions, strict=True)):
+                taken = prod([trips[loop] for loop in dimension.loops])
+                # Readers that could cover it take the same places, and slices take different ones.
+                is_slice = prod([profile.extents[loop] for loop in dimension.loops]) < size
+                own[number] = min(own[number] + taken if is_slice else max(own[number], taken), size)
+    return {step.output.name: prod(extents[step.output.name]) for step in backwards}
 
 
 def _density(kernel: Kernel, wired: Wired) -> float:
