@@ -101,7 +101,7 @@ class Session(ExitStack):
         options, earlier = self.options, self._planner.costs.history
         if is_first or not self.site.is_logged:
             with budget.turn(options.target, "measuring the device"):
-                self.site = self.site.probed(self._measurer.watch.roofline(), anew=options.retune)
+                self.site = self.site.probed(self._measurer.watch, anew=options.retune)
         if is_first and wants_calibration(
             self.site, seconds := min(options.budget / 10, LONGEST, budget.left / 4)
         ):

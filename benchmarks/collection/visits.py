@@ -10,7 +10,6 @@ from benchmarks.collection.journal import REAL, Journal, Visit
 from benchmarks.collection.real import Model, measure_edges, time_whole
 from tuner.errors import UnavailableError
 from tuner.fusion.dataflow import Dataflow
-from tuner.measure.disturbance import Watch
 from tuner.measure.host import allowed_cores, host_instruction_sets
 from tuner.measure.lab import open_lab
 from tuner.measure.measurer import LabMeasurer
@@ -110,8 +109,6 @@ class Collection:
         site = Site.local(device)
         assert site.compiler is not None
         with turn_on("cpu"), open_lab(site.compiler, site.rig.device) as lab:
-            if visit.kind == REAL:  # a probe reads half while a host runs both threads on one core
-                site = site.probed(Watch(lab).roofline())
             site, measurer = site.with_roofline(lab), LabMeasurer(lab, flow, {}, site.rig.device)
             visit.graph_key, visit.device_key = flow.key, site.rig.key
             campaign = Campaign(flow, site, measurer, None, is_brisk=True)

@@ -24,6 +24,12 @@ def test_it_finds_a_slower_device_and_what_is_slower_still_in_spite_of_a_stall()
     assert (level, level + memory) == pytest.approx((3, 4), abs=0.15)
 
 
+def test_a_miss_that_drift_could_explain_counts_only_once_it_recurs():
+    graph = Misses(kernels=[KernelMiss(terms=[1], miss=0.25)] * 24, duels=[])
+    (once,), (often,) = (Correction.of([graph] * graphs).of_kernels for graphs in (1, 40))
+    assert 0 < once < 0.1 and often == pytest.approx(0.25, abs=0.03)
+
+
 def test_one_duel_moves_little_and_many_move_all_the_way():
     (few,), (many,) = (of_duels(*[0.4] * count).of_contests for count in (1, 1000))
     assert 0 < few < many / 20

@@ -61,6 +61,13 @@ def test_nothing_from_a_busy_machine_is_kept(machine, is_known):
     assert (report.disturbed, report.trials.reused, report.fusions[0].verdict) == (False, 0, "fuse")
 
 
+def test_a_first_roofline_does_not_rest_on_one_probe(machine, monkeypatch):
+    rates = iter([3600, 7200, 3600])
+    monkeypatch.setattr(CpuStation, "measure_roofline", lambda _: Roofline(issues_per_us=next(rates)))
+    tuner.tune(bag(), budget=1)
+    assert logged(tables.devices)[0].description["roofline"]["issues_per_us"] == 7200
+
+
 def test_a_slow_roofline_gives_way_to_a_quicker_one_and_any_to_a_retune(machine, monkeypatch):
     def rate_after_a_tune(probed, bags, **options):
         monkeypatch.setattr(CpuStation, "measure_roofline", lambda _: Roofline(issues_per_us=probed))

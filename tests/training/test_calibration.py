@@ -48,6 +48,16 @@ def test_a_busy_machine_calibrates_nothing(world, monkeypatch):
     assert calibration.wants_calibration(site, 5)
 
 
+def test_one_disturbed_race_costs_a_calibration_only_that_timing(world, monkeypatch):
+    diagnose()
+    (site := Site.local(Options())).log.forget_misses()
+    waits = iter([0.5])
+    monkeypatch.setattr(Watch, "during", lambda _, work: work() or next(waits, 0))
+    calibration.calibrate(site, 5)
+    (row,) = logged(tables.misses)
+    assert len(Misses.model_validate_json(row.content).kernels) == 2
+
+
 def test_a_tune_corrects_the_model_for_other_graphs_and_a_small_budget_goes_to_its_own(world):
     graph = chain("exp", "relu", "abs", shape=(8, 16))
     first = tuner.tune(graph, budget=4)

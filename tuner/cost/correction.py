@@ -22,6 +22,8 @@ _SHORT = -7
 _USUAL_MISS_OF_KERNELS, _USUAL_MISS_OF_DUELS = 0.3, 0.7
 _PRIOR_OF_KERNELS, _PRIOR_OF_DUELS, _PRIOR_OF_DOUBT = 3, 30, 20
 """Each is worth so many timings that the model got right."""
+_DRIFT = 0.5
+"""Of a machine's speed, from one graph's timings to another's. A correction that it could explain counts for little."""
 _DOUBT_BOUNDS = 0.8, 2
 
 
@@ -64,6 +66,8 @@ class Correction:
             level = np.median(missed) * len(kernels) / (len(kernels) + 1)
             of_kernels = _ridge(terms, missed - level, _PRIOR_OF_KERNELS, _USUAL_MISS_OF_KERNELS)
             of_kernels[0] += level
+            over_drift = len(misses) * np.mean(np.square(terms @ of_kernels / _DRIFT))
+            of_kernels *= over_drift**2 / (1 + over_drift**2)
         if not duels:
             return Correction(of_kernels)
         terms, doubts = np.array([d.terms for d in duels]), np.array([d.doubts for d in duels]).T

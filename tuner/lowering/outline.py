@@ -101,12 +101,12 @@ def _alignments(kernel: Kernel, stores: list[Store], fresh: FreshAxes) -> Iterat
                         yield from _cut(mine, my_stride, (their_stride, their_stride * their.extent), fresh)
                         yield from _cut(their, their_stride, (my_stride, my_stride * mine.extent), fresh)
     # Padding and divided indices hide an axis from the loads, and each output would then reduce for itself.
-    for other in earlier:
-        if other.tensor.shape == last.tensor.shape and _share_a_reduction(kernel, other.tensor, last.tensor):
-            for mine, my_stride in _strides(last.offset, last.free - taken):
-                for their, their_stride in _strides(other.offset, taken - last.free):
-                    if (my_stride, mine.extent) == (their_stride, their.extent):
-                        yield {mine: their}
+    for store in earlier:
+        if store.tensor.shape == last.tensor.shape and _share_a_reduction(kernel, store.tensor, last.tensor):
+            free = {(stride, axis.extent): axis for axis, stride in _strides(store.offset, taken - last.free)}
+            for mine, stride in _strides(last.offset, last.free - taken):
+                if (stride, mine.extent) in free:
+                    yield {mine: free[stride, mine.extent]}
 
 
 def _share_a_reduction(kernel: Kernel, one: Tensor, other: Tensor) -> bool:

@@ -3,18 +3,22 @@
 from collections.abc import Iterable
 
 from tuner.search.contest import Contest
-from tuner.search.costs import Costs
+from tuner.search.trials import Trials
 
 _MOST = 24
 """Kernels, and duels, of one graph. Its timings share the machine's state, so more would say little more."""
 
 
-def record_misses(contests: Iterable[Contest], costs: Costs) -> None:
-    """The history's trials must be facts."""
+def record_misses(contests: Iterable[Contest], trials: Trials) -> None:
+    """Disturbed timings are left out."""
+    costs = trials.costs
     history, estimator = costs.history, costs.estimator
     if not (estimator.model and estimator.model.id):
         return
-    times = {kernel: history.passed(kernel)[0].steady_ms or 0 for kernel in history.timed()}
+    best = {kernel: history.passed(kernel)[0] for kernel in history.timed()}
+    times = {
+        kernel: each.steady_ms or 0 for kernel, each in best.items() if trials.is_fact(kernel, each.schedule)
+    }
     speedups = {
         each.sides: costs.speedup(each).value
         for each in contests

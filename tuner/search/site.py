@@ -40,6 +40,8 @@ from tuner.target.precisions import lack_for
 BUSY = "other programs keep the cores busy, so no timing would be a fact; try again when the machine is quiet"
 _NVRTC = "nvrtc"
 """Stands for CC in a GPU's rig."""
+_FIRST_PROBES = 3
+"""One reads half while a host runs two of its threads on one core, which no waiting time shows."""
 
 
 @dataclass(frozen=True)
@@ -133,11 +135,17 @@ class Site:
         logged = next((known for known in plausible if known.key == rig.key), None)
         return replace(self, rig=logged or rig, is_logged=logged is not None, compiler=compiler)
 
-    def probed(self, roofline: Roofline | None, *, anew: bool = False) -> Site:
+    def probed(self, watch: Watch, *, anew: bool = False) -> Site:
         """Logs a quiet machine's roofline. Unless `anew`, a logged one stays if it is about as good."""
-        if roofline is None or (
-            self.is_logged and not anew and not roofline.is_far_above(self.rig.device.roofline)
-        ):
+        site = self
+        for number in range(_FIRST_PROBES if anew or not self.is_logged else 1):
+            if (roofline := watch.roofline()) is None:
+                break
+            site = site._taking(roofline, anew=anew and number == 0)
+        return site
+
+    def _taking(self, roofline: Roofline, *, anew: bool) -> Site:
+        if self.is_logged and not anew and not roofline.is_far_above(self.rig.device.roofline):
             return self
         rig = replace(self.rig, device=self.rig.device.model_copy(update={"roofline": roofline}))
         if self.is_logged and not rig.device.has_plausible_roofline:
@@ -154,7 +162,7 @@ class Site:
 
     def with_roofline(self, lab: Lab) -> Site:
         """Probes the device unless the log has it. Raises UnavailableError on a busy machine."""
-        if not (site := self if self.is_logged else self.probed(Watch(lab).roofline())).is_logged:
+        if not (site := self if self.is_logged else self.probed(Watch(lab))).is_logged:
             raise UnavailableError(BUSY)
         return site
 

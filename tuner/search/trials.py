@@ -64,6 +64,10 @@ class Trials:
         """The wall-clock time that a trial has taken, on average."""
         return self._seconds / self._count
 
+    def is_fact(self, kernel: Kernel, schedule: Schedule) -> bool:
+        """Whether that trial was timed on a quiet machine."""
+        return (kernel, schedule) not in self._disturbed
+
     def seconds_for(self, calls: Iterable[Call]) -> float:
         """The same for one trial of each of their kernels, by its size."""
         return _effort_of({call.kernel for call in calls}) * self._seconds / self._effort

@@ -240,7 +240,7 @@ class Search:
         if history.writes and self.is_fact:
             duels = duels_of(agenda.of_edges, self.costs)
             history.log.add_duels([duel for duel in duels if duel.fused_kernels or not is_resumed])
-            record_misses(agenda.contests.values(), self.costs)
+            record_misses(agenda.contests.values(), self.trials)
 
     def _turn(self, activity: str) -> AbstractContextManager[None]:
         return self.budget.turn(self.costs.device.target, activity)

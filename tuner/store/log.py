@@ -113,7 +113,7 @@ class TuningLog:
 
     def dueled(self) -> set[frozenset[str]]:
         """The keys of each duel's kernels."""
-        query = sa.select(duels.c["fused_kernels", "split_kernels"]).filter_by(**self._scope)
+        query = sa.select(*duels.c["fused_kernels", "split_kernels"]).filter_by(**self._scope)
         with self._engine.connect() as connection:
             return {frozenset([*fused, *split]) for fused, split in connection.execute(query)}
 

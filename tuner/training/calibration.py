@@ -61,8 +61,8 @@ def calibrate(site: Site, seconds: float) -> None:
             for contest in batch:
                 if costs.is_tried(contest.calls):
                     compare(contest, trials, _DUEL_SECONDS)
-    if not trials.disturbed_races:
-        record_misses(contests, costs)
+    if 2 * trials.disturbed_races < trials.races:  # on a shared host, a few brief races always are
+        record_misses(contests, trials)
 
 
 def _graph(device: Device) -> Graph:

@@ -35,6 +35,7 @@ _SMALL_CODE, _MOST_CODE = 100, 600
 _EXTRA_FOR_SMALL_CODE = 2
 _DUEL_SECONDS = 0.04
 _CLOSE = 1.25
+"""A start that is expected to take up to so many times as long as the likeliest may well be quicker."""
 
 
 class Campaign:

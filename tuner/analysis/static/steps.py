@@ -80,9 +80,9 @@ def long_dimensions(shape: Shape) -> list[int]:
 
 
 def _reuse(backwards: Sequence[Step], stored: set[str]) -> tuple[set[str], set[str], int]:
-    """Stages that are aligned with each other run in the same loops, and share what they are aligned with."""
+    """Gives `reused`, `repeated` and `instances`. Stages that are aligned with each other run in the same loops."""
+    # For each tensor: the loops that read it, and how many instances those have.
     readers: dict[str, dict[object, int]] = defaultdict(dict)
-    """For each tensor: the loops that read it, and how many instances those have."""
     reused, moved, repeated, total = set(), set(), set(), 0
     for output, operands, profile, _ in backwards:
         own = readers[output.name]
