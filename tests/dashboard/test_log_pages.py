@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from urllib.parse import quote
 
 import pytest
 from playwright.sync_api import expect
@@ -225,7 +226,7 @@ def test_users_text_stays_text_and_an_older_trial_has_no_source(page, site):
     (odd,) = items(site, "fusions", device=MARKUP)
     kinds = f"{odd['producer_kind']},{odd['consumer_kind']}"
     for path in (
-        "/log",
+        f"/log?device={quote(MARKUP)}",
         f"/payoff?kinds={kinds}",
         "/log?show=trials&status=crash",
         f"/compare?trial=1&trial={crashed['id']}",

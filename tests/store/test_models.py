@@ -84,7 +84,7 @@ def test_the_starter_still_fits_todays_features(store, tmp_path):
 @pytest.mark.long
 def test_a_better_model_takes_over_unless_one_is_pinned(store, tmp_path):
     starter = store.in_use()
-    add_graphs(store.engine, tmp_path, range(28), on_another_machine)
+    add_graphs(store.engine, tmp_path, range(40), on_another_machine)
     assert is_due(store)
     store.use(starter, "pinned")
     passed_over = retrain(store, with_starter=False)
@@ -94,7 +94,7 @@ def test_a_better_model_takes_over_unless_one_is_pinned(store, tmp_path):
     store.use(starter, "current")
     succession = retrain(store, with_starter=False)
     assert [row.status for row in store.rows()] == ["current", "spare", "spare"]
-    assert store.current().id == succession.model.id and succession.scores.graphs == 28
+    assert store.current().id == succession.model.id and succession.scores.graphs == 40
     assert evaluate(store, succession.model).since is None
     assert evaluate(store, starter).since == succession.holder_scores
 
